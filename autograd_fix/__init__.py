@@ -1,0 +1,1 @@
+"""Find, repair and verify PyTorch autograd mistakes."""

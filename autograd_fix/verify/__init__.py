@@ -1,0 +1,1 @@
+"""Judging a repair by running the code before and after it."""
