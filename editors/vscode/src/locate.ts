@@ -45,7 +45,7 @@ export async function locate(cwd: string, log: vscode.LogOutputChannel): Promise
 }
 
 function configuredInterpreter(): string | undefined {
-  const setting = vscode.workspace.getConfiguration("autograd-fix").get("interpreter", "");
+  const setting = vscode.workspace.getConfiguration("autograd-fix").get<string>("interpreter", "");
   if (path.isAbsolute(setting)) {
     return setting;
   }
