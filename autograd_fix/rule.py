@@ -22,8 +22,9 @@ class Rule:
     broken: str  # a whole program with the mistake
     repaired: str  # the same program after the repair, or after a suggestion's first choice
     find: Callable[[Trace], Iterable[Diagnosis]]
-    # A regular expression. Functions that match are traced even when no backward call leads to them.
-    trigger: str = ""
+    # Functions to trace even when no backward call leads to them: those that match every expression of one tuple.
+    # The first expression is searched for in whole files, so it should start with literal text.
+    triggers: tuple[tuple[str, ...], ...] = ()
     on_by_default: bool = True
 
 

@@ -1,0 +1,97 @@
+"""Telling the story of a graph cut in the user's terms. The rules for cuts share this."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis import facts
+from autograd_fix.analysis.cuts import CutPath
+from autograd_fix.analysis.diagnosis import Diagnosis, Located, Repair, Site, quote
+from autograd_fix.analysis.modules import last_name
+from autograd_fix.analysis.revival import Cause
+from autograd_fix.analysis.sinks import Certainty
+from autograd_fix.analysis.trace import Trace
+from autograd_fix.analysis.values import Op, Value
+from autograd_fix.findings import Oracle, Tier
+
+MOST_NAMED = 3
+
+
+def spelling(cut: Value) -> str:
+    """How the user wrote a conversion: `.item()`, `torch.tensor()`."""
+    node = cut.node
+    if cut.name == "implicit":
+        return cut.library
+    if isinstance(node, ast.Attribute):
+        return f"`.{node.attr}`"
+    if isinstance(node, ast.Call) and cut.library:
+        return f"{quote(Site(cut.module, node.func))[:-1]}()`"
+    return f"`.{cut.name}()`" if isinstance(node, ast.Call) else quote(cut)
+
+
+def consequence(path: CutPath) -> str:
+    names = list(dict.fromkeys(name for value in path.lost if (name := _model_name(value))))
+    listed = ", ".join(f"`{name}`" for name in names[:MOST_NAMED]) + (" and more" if len(names) > MOST_NAMED else "")
+    if not names:
+        return "so nothing before it gets a gradient" + ("" if path.whole else " from it")
+    return f"so {listed} get{'s' if len(names) == 1 else ''} no gradient" + ("" if path.whole else " from it")
+
+
+def _outermost(value: Value) -> Located:
+    """For a layer inside a model, the call of the whole model."""
+    frames = [frame for frame in value.frame.stack() if frame.name == "forward" and frame.caller and frame.call]
+    return Site(frames[0].caller.frame.module, frames[0].call) if frames and frames[0].caller and frames[0].call else value
+
+
+def _start(path: CutPath, value: Value) -> Located:
+    inside = {frame for cut in path.first_cuts for frame in cut.frame.stack()}
+    outer = next((frame for frame in value.frame.stack() if frame.name == "forward"), None)
+    return value if outer in inside else _outermost(value)
+
+
+def _model_name(value: Value) -> str:
+    start = _outermost(value)
+    node = start.node
+    if isinstance(node, ast.Call):
+        if value.op in (Op.FRESH, Op.CUT, Op.FLAG) and start is value:
+            target = getattr(value.statement, "targets", [node])[0]
+            return last_name(target) if target is not node else ""
+        is_method = start is value and isinstance(node.func, ast.Attribute) and (value.op is Op.PARAMETERS or value.ref.node is not node.func)
+        node = node.func.value if is_method and isinstance(node.func, ast.Attribute) else node.func
+    return quote(Site(start.module, node))[1:-1]
+
+
+def diagnose(trace: Trace, path: CutPath, at: Located, cause: str, title: str) -> Diagnosis:
+    """`cause` is the first half of the message; `title` names the repair."""
+    sink = path.sink
+    flags = [value for value in (*path.region, *path.onward) if value.op is Op.FLAG and value.ref is True]
+    blocks = [Site(block.frame.module, block.node) for value in path.region if value.op in (Op.MATH, Op.CALL) and (block := value.block.grad_off)]
+    discrete = [value for value in path.region if value.op is Op.DISCRETE]
+    story: list[tuple[Located, str]] = [(_start(path, value), "gradient starts") for value in path.lost[:1]]
+    story += [(value, "no gradient") for value in discrete[:1]] + [(block, "gradients off") for block in blocks[:1]]
+    story += [(cut, "cut") for cut in path.cuts] + [(flag, "hides the error") for flag in flags[:1]]
+    outcome = "reaches nothing" if path.whole else "misses it"
+    story.append((sink.at, outcome if sink.at.op is Op.BACKWARD else "returned without it"))
+    is_safe = path.cause in (Cause.ACCIDENT, Cause.NO_GRAPH) and sink.certainty is Certainty.BACKWARD
+    return Diagnosis(
+        at=at,
+        message=f"{cause}, {consequence(path)}",
+        tier=Tier.SAFE if is_safe else Tier.UNSAFE,
+        oracle=Oracle.GRADIENT,
+        faults=[*path.cuts, *blocks, *discrete, *flags],
+        sinks=[sink.at],
+        story=story,
+        repairs=[
+            Repair(title, lambda patch: patch.revive(trace, path)),
+            Repair(title, lambda patch: patch.revive(trace, path, exact=True)),
+        ],
+        path=[*path.region, *path.onward],
+        provisional=sink.certainty < Certainty.BACKWARD,
+    )
+
+
+def is_plain_cut(path: CutPath) -> bool:
+    """Whether a conversion is to blame, rather than `no_grad`, a missing `create_graph` or only an `argmax`."""
+    if path.cause is Cause.DISCRETE:
+        return any(cut.name not in facts.DELIBERATE_CUTS for cut in path.cuts)
+    return path.cause <= Cause.DETACH

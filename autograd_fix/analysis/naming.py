@@ -1,0 +1,84 @@
+"""What a name suggests, for values whose definition is out of sight."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_LOSS = _words("loss losses penalty penalties objective cost criterion regularizer regulariser regularization elbo")
+_CRITERION = _words("criterion criteria crit loss lossfn lossfunc objective cost mse bce ce nll metric")
+_GENERIC_MODEL = _words("model net network module")
+_MODEL = _GENERIC_MODEL | _words("""
+    encoder decoder backbone head generator discriminator critic actor policy classifier student teacher vae unet
+    agent rnn lstm gru mlp cnn transformer embedding layer layers block blocks
+""")
+_PREDICTION = _words("pred preds prediction predictions predicted output outputs out logit logits hat recon estimate")
+_DATA = _words("""
+    target targets tgt label labels y ys gt truth true mask masks batch batches loader dataloader dataset data reward
+    rewards returns ret done dones action actions real
+""")
+_SETTING = _words("""
+    args cfg config conf opts options hparams settings alpha beta gamma lambda lam lambd lmbda coef coeff factor scale
+    eps epsilon lr rate temperature tau margin weight w n num size count steps epochs device dim strength decay
+""")
+_OPTIMIZER = _words("optimizer optimiser optim opt optimizers optimisers")
+_SCHEDULER = _words("scheduler schedule sched lr")
+_FIXED = _words("teacher target frozen ema momentum reference ref old pretrained fixed")
+_EVALUATION = _words("eval evaluate evaluation val valid validate validation test predict infer inference metric log")
+
+
+@lru_cache(maxsize=8192)
+def words(name: str) -> frozenset[str]:
+    return frozenset(word.lower() for word in _WORD.findall(name))
+
+
+def is_loss(name: str) -> bool:
+    return not _LOSS.isdisjoint(words(name)) and _SETTING.isdisjoint(words(name) - {"weight", "decay"})
+
+
+def is_criterion(name: str) -> bool:
+    return not _CRITERION.isdisjoint(words(name))
+
+
+def is_model(name: str) -> bool:
+    return not _MODEL.isdisjoint(words(name))
+
+
+def is_any_model(name: str) -> bool:
+    """A name such as `model`, which fits whichever network the project has."""
+    return bool(words(name)) and words(name) <= _GENERIC_MODEL
+
+
+def is_prediction(name: str) -> bool:
+    return not _PREDICTION.isdisjoint(words(name))
+
+
+def is_data(name: str) -> bool:
+    return not _DATA.isdisjoint(words(name)) and not is_prediction(name) and not is_loss(name)
+
+
+def is_setting(name: str) -> bool:
+    return not _SETTING.isdisjoint(words(name))
+
+
+def is_optimizer(name: str) -> bool:
+    return not _OPTIMIZER.isdisjoint(words(name)) and _SCHEDULER.isdisjoint(words(name))
+
+
+def is_scaler(name: str) -> bool:
+    return "scaler" in words(name)
+
+
+def is_held_fixed(name: str) -> bool:
+    return not _FIXED.isdisjoint(words(name))
+
+
+def is_evaluation(name: str) -> bool:
+    return not _EVALUATION.isdisjoint(words(name))

@@ -1,0 +1,69 @@
+"""Which tensors an optimizer holds, and which models are held fixed."""
+
+from __future__ import annotations
+
+from autograd_fix.analysis import layers, naming
+from autograd_fix.analysis.classes import Instance
+from autograd_fix.analysis.trace import Trace, history_of, reachable
+from autograd_fix.analysis.values import Kind, Op, Value
+
+
+def parts_of(trace: Trace, model: Value) -> set[Value]:
+    """A model, and every layer and parameter inside it."""
+
+    def inside(value: Value) -> list[Value]:
+        if isinstance(value.ref, Instance):
+            found = list(value.ref.attributes.values())
+        else:
+            found = list(value.inputs) if value.op in (Op.NEW, Op.PACK, Op.MERGE) else []
+        found += trace.shared(_unseen_parts).get(value, [])
+        return [form for part in found for form in (part.identity, part.base)]
+
+    return set(reachable([model.identity], inside))
+
+
+def _unseen_parts(trace: Trace) -> dict[Value, list[Value]]:
+    found: dict[Value, list[Value]] = {}
+    for value in trace.values:
+        is_attribute = value.op is Op.OUTSIDE and value.inputs
+        is_element = value.op is Op.NEW and isinstance(value.ref, Value)
+        if is_attribute or is_element or (value.op is Op.PACK and value.in_place):
+            found.setdefault(value.identity if value.in_place else value.inputs[0].identity, []).append(value)
+    return found
+
+
+def given_to(optimizer: Value) -> Value | None:
+    """The parameters that an optimizer was made with; None when it was made out of sight."""
+    made = optimizer.identity
+    return made.args.get(0, "params") if made.kind is Kind.OPTIMIZER and made.op in (Op.NEW, Op.CALL) else None
+
+
+def held_by(trace: Trace, optimizer: Value) -> set[Value] | None:
+    """The models, layers and leaves that an optimizer moves; None when that is out of sight."""
+    parameters = given_to(optimizer)
+    if parameters is None:
+        return None
+    groups = [call.inputs[1] for call in trace.all(Op.CALL) if call.name == "add_param_group" and call.inputs[0].identity is optimizer.identity]
+    held: set[Value] = set()
+    for value in history_of(parameters, *groups):
+        if value.op is Op.PARAMETERS:
+            held |= parts_of(trace, value.inputs[0])
+        elif value.leaf:
+            held.add(value.identity)
+    return held or None
+
+
+def is_held_fixed(trace: Trace, source: Value) -> bool:
+    """Frozen, put in eval mode, or named like a teacher."""
+    return source in trace.shared(_fixed) or naming.is_held_fixed(source.label)
+
+
+def _fixed(trace: Trace) -> set[Value]:
+    models = set(trace.held_fixed)
+    for flag in trace.all(Op.FLAG):
+        if flag.ref is not True:
+            models |= {value.inputs[0].identity for value in history_of(flag) if value.op is Op.PARAMETERS}
+    for store in trace.all(Op.STORE):
+        if layers.is_module(store.inputs[1]) and naming.is_held_fixed(store.name):
+            models.add(store.inputs[1].identity)
+    return {part for model in models for part in parts_of(trace, model)}

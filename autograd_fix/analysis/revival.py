@@ -1,0 +1,162 @@
+"""Choosing the cuts that have to go for a dead value to carry a gradient again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from autograd_fix.analysis import containers, facts, naming
+from autograd_fix.analysis.liveness import Liveness, is_loss_call
+from autograd_fix.analysis.trace import reachable
+from autograd_fix.analysis.values import Grad, Kind, Op, Value
+
+CARRIERS = (Op.READ, Op.BIND, Op.MERGE, Op.PACK, Op.FLAG, Op.GATHER)
+SUMS = frozenset({"add", "sub", "subtract", "setitem"})
+LINEAR = facts.MOVES | facts.VIEWS | facts.JOINS | {"neg", "sum", "mean", "clone", "scale", "getitem", "as_tensor"}
+PRODUCTS = frozenset({"mul", "multiply", "div", "divide", "true_divide"})
+
+
+class Cause(IntEnum):
+    """Why a value is dead, from the likeliest accident to the likeliest intent."""
+
+    ACCIDENT = 0
+    DETACH = 1
+    NO_GRAPH = 2  # `autograd.grad` without `create_graph`
+    NO_GRAD = 3
+    DISCRETE = 4
+
+
+@dataclass(eq=False)
+class Revival:
+    """A dead value, and the dead values before it that have to come back with it."""
+
+    value: Value
+    parts: list[Revival] = field(default_factory=list)
+    cause: Cause = Cause.ACCIDENT
+    starts: bool = False  # the graph is dropped right here
+
+    def walk(self) -> list[Revival]:
+        seen: dict[Revival, None] = {self: None}
+        pending = [self]
+        while pending:
+            new = [part for part in pending.pop().parts if part not in seen]
+            seen.update(dict.fromkeys(new))
+            pending += new
+        return list(seen)
+
+    def first_cuts(self) -> list[Value]:
+        return [step.value for step in self.walk() if step.starts]
+
+
+def lost_at(cut: Value) -> tuple[Value, ...]:
+    """The live values whose graph this one drops."""
+    return cut.inputs[:1] if cut.op in (Op.CUT, Op.DISCRETE) else cut.flows
+
+
+def is_additive(value: Value) -> bool:
+    return value.op in CARRIERS or (value.op is Op.MATH and (value.name in SUMS or value.name in LINEAR))
+
+
+class Reviver:
+    def __init__(self, liveness: Liveness, trained: set[Value], *, lenient: bool) -> None:
+        self._liveness = liveness
+        self._trained = trained  # the sources that get a gradient as the code stands
+        self._lenient = lenient  # the whole loss is dead, so a value that is out of sight must be what was meant
+        self._known: dict[tuple[Value, bool], Revival | None] = {}
+
+    def revive(self, value: Value, *, as_term: bool = True) -> Revival | None:
+        # Oldest first, so that a long chain never nests calls.
+        dead = reachable([value], lambda at: () if (at, as_term) in self._known else self._dead_inputs(at))
+        for at in sorted(dead, key=lambda at: at.time):
+            for mode in (False, True):
+                if (at, mode) not in self._known:
+                    self._known[at, mode] = self._step(at, mode)
+        return self._known[value, as_term]
+
+    def _dead_inputs(self, value: Value) -> list[Value]:
+        inputs = value.inputs if value.op is Op.DISCRETE else lost_at(value)
+        return [source for source in inputs if source.severed and not self._liveness.is_live(source)]
+
+    def _step(self, value: Value, as_term: bool) -> Revival | None:
+        if not value.severed:
+            return None
+        if value.op is Op.CUT:
+            return self._cut(value, as_term)
+        if value.op is Op.DISCRETE:
+            return self._discrete(value)
+        if value.op is Op.CALL and value.ref is None:
+            return None  # what code out of sight does with a value is not ours to judge
+        keeps_terms = as_term and (is_additive(value) or value.name in PRODUCTS)
+        options = [part for source in self._dead_inputs(value) if (part := self._known[source, keeps_terms])]
+        if value.block.grad_off and value.op in (Op.MATH, Op.CALL) and any(map(self._liveness.is_live, value.flows)):
+            parts = [part for part in options if part.cause is Cause.NO_GRAD and not is_loss_call(value)]
+            return Revival(value, [part for part in parts if not self._is_fixed(part)], Cause.NO_GRAD, starts=True)
+        is_sum = value.op in CARRIERS or (as_term and is_additive(value)) or value.name in facts.JOINS | {"setitem"}
+        parts = options if is_sum else self._choose(value, options, as_term)
+        if value.op is Op.PACK and not as_term and parts:
+            parts = [part for part in parts if part.cause == min(other.cause for other in parts)]
+        if not parts:
+            return None
+        cause = max(part.cause for part in parts)
+        is_off = value.block.grad_off and value.op not in CARRIERS
+        return Revival(value, parts, max(cause, Cause.NO_GRAD) if is_off else cause)
+
+    def _cut(self, value: Value, as_term: bool) -> Revival | None:
+        operand = value.inputs[0]
+        level = self._liveness.level(operand)
+        inner = self._known.get((operand, as_term)) if level < Grad.MAYBE else None
+        if value.name == "autograd.grad":
+            return Revival(value, [], Cause.NO_GRAPH, starts=True) if level >= Grad.MAYBE else None
+        own = Cause.DETACH if value.name in facts.DELIBERATE_CUTS else Cause.ACCIDENT
+        if inner:
+            # `.detach()` on the way to numpy or to a number is only there because torch insists on it.
+            is_forced = value.name in ("numpy", "item", "tolist", "float", "array") and _only_detaches(inner)
+            return Revival(value, [inner], Cause.ACCIDENT if is_forced else max(own, inner.cause))
+        # Whatever has `.item()` is a tensor, and only a tensor with a graph is worth adding to a loss.
+        is_evident = value.name == "item" and as_term and level >= Grad.DATA and operand.kind is not Kind.ARRAY
+        is_evident = is_evident or (level is Grad.UNKNOWN and (self._lenient or naming.is_loss(operand.label)))
+        return Revival(value, [], own, starts=True) if level >= Grad.MAYBE or is_evident else None
+
+    def _discrete(self, value: Value) -> Revival | None:
+        if any(map(self._liveness.is_live, value.inputs)):
+            return Revival(value, [], Cause.DISCRETE, starts=True) if value.name != "sample" else None
+        parts = [part for source in self._dead_inputs(value) if (part := self._known[source, False])]
+        return Revival(value, parts[:1], Cause.DISCRETE) if parts else None
+
+    def _choose(self, value: Value, options: list[Revival], as_term: bool) -> list[Revival]:
+        """Among the operands of one operation, the ones that were meant to learn."""
+        if not options:
+            return []
+        if is_loss_call(value) and options[0].value is value.flows[0]:
+            return options[:1]
+        others = [source for source in value.flows if all(source is not option.value for option in options)]
+        # An operand that is out of sight may be the live one, and the cut value its weight or target.
+        if not self._lenient and any(self._liveness.level(source) is Grad.UNKNOWN for source in others):
+            return []
+        if value.name in ("div", "divide") and options[0].value is value.flows[0] and options[0].cause <= Cause.DETACH:
+            return options[:1]
+        ranks = [self._rank(option) for option in options]
+        return [option for option, rank in zip(options, ranks, strict=True) if rank == min(ranks)]
+
+    def _rank(self, option: Revival) -> tuple[bool, Cause, bool, bool]:
+        label = option.value.label
+        is_trained = self._sources(option) <= self._trained
+        return (self._is_fixed(option), option.cause, naming.is_setting(label) or naming.is_data(label), is_trained)
+
+    def _sources(self, option: Revival) -> set[Value]:
+        return self._liveness.sources(*(lost for cut in option.first_cuts() for lost in lost_at(cut)))
+
+    def _is_fixed(self, option: Revival) -> bool:
+        models = [lost for cut in option.first_cuts() for lost in lost_at(cut) if lost.op is Op.WEIGHTS]
+        names = [model.name for model in models] or [source.label for source in self._sources(option)]
+        return bool(names) and all(map(naming.is_held_fixed, names))
+
+
+def _only_detaches(revival: Revival) -> bool:
+    """Whether the value is a tensor that was detached and then at most moved or reshaped."""
+    while not revival.starts and len(revival.parts) == 1:
+        value = revival.value
+        if value.op not in (Op.READ, Op.BIND, Op.CUT) and value.name not in LINEAR:
+            return False
+        revival = revival.parts[0]
+    return revival.starts and revival.cause is Cause.DETACH and not containers.packs(revival.value)

@@ -1,0 +1,147 @@
+"""Choosing where to start tracing in a file. This works on text, so that code which cannot matter is never walked."""
+
+from __future__ import annotations
+
+import ast
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from autograd_fix.analysis import naming
+from autograd_fix.analysis.modules import Definition, FunctionNode, Module
+from autograd_fix.analysis.project import Project
+from autograd_fix.analysis.trace import Trace
+from autograd_fix.analysis.tracer import trace_function, trace_script
+
+Trigger = tuple[str, ...]
+
+BACKWARD = re.compile(r"backward\(|grad\((?:(?<=autograd\.grad\()|(?<=[ (]grad\())")
+STEP_FUNCTIONS = ("training_step", "compute_loss")
+CUT = re.compile(r"\.(?:item|tolist|numpy|detach|data)\b|[tT]ensor\(|float\(|Variable\(|Parameter\(|math\.")
+MOST_IMPORTS = 40
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.MULTILINE)
+
+
+def traces(project: Project, module: Module, triggers: Iterable[Trigger]) -> Iterator[Trace]:
+    """Traces that cover the file's training code, outermost callers first, and then whatever the triggers match."""
+    visited: set[ast.AST] = set()
+    text = module.source.text
+    imported = _imported_trainers(project, module)
+    if imported or BACKWARD.search(text):
+        training, names = _leading_to_backward(module, imported)
+        top_level = _top_level_text(module)
+        if BACKWARD.search(top_level) or (names and _mention(names).search(top_level)):
+            yield _recorded(trace_script(project, module), visited)
+        for definition in _callers_first(training):
+            if definition.node not in visited:
+                yield _recorded(trace_function(project, definition, deep=True), visited)
+    if "oss" in text or "training_step" in text:
+        for definition in _callers_first([item for item in module.definitions if _may_return_a_loss(item)]):
+            if definition.node not in visited:
+                yield _recorded(trace_function(project, definition, deep=True), visited)
+    for matched in _triggered(module, triggers):
+        if matched is None:
+            if module.tree not in visited and ("torch" in text):
+                yield _recorded(trace_script(project, module, deep=False), visited)
+        elif matched.node not in visited and not _is_in_autograd_function(matched):
+            yield _recorded(trace_function(project, matched, deep=False), visited)
+
+
+def _recorded(trace: Trace, visited: set[ast.AST]) -> Trace:
+    visited.update(frame.node for frame in [*trace.frames, trace.root] if frame)
+    return trace
+
+
+def _mention(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{'|'.join(sorted(names))})\(")
+
+
+def _call_name(definition: Definition) -> str:
+    is_constructor = definition.owner and definition.node.name == "__init__"
+    return definition.owner.name if definition.owner and is_constructor else definition.node.name
+
+
+def _leading_to_backward(module: Module, imported: set[str]) -> tuple[list[Definition], set[str]]:
+    """The functions that call backward or call one that does, and the names by which they are called."""
+    candidates = [item for item in module.definitions if not _is_in_autograd_function(item)]
+    found = [item for item in candidates if BACKWARD.search(_body(item))]
+    names, new = set(imported), imported | {_call_name(item) for item in found}
+    while new := new - {"forward", "backward", "__call__"}:
+        names |= new
+        mention = _mention(new)
+        callers = [item for item in candidates if item not in found and mention.search(_body(item))]
+        found += callers
+        new = {_call_name(item) for item in callers} - names
+    return found, names
+
+
+def _body(definition: Definition) -> str:
+    return definition.text.partition("(")[2]
+
+
+def _imported_trainers(project: Project, module: Module) -> set[str]:
+    """The training functions of the files that a program imports. A library's files are each checked for their own."""
+    text = module.source.text
+    if "__main__" not in text and project.workspace.is_file(module.path.parent / "__init__.py"):
+        return set()
+    names: set[str] = set()
+    imports = {item: None for statements in module.bindings.values() for item in statements}
+    located = [path for item in imports for path in project.imported_by(module.path, item)]
+    for path in list(dict.fromkeys(located))[:MOST_IMPORTS]:
+        if BACKWARD.search(project.text(path)) and (other := project.load(path)):
+            names |= _leading_to_backward(other, set())[1]
+    return names
+
+
+def _top_level_text(module: Module) -> str:
+    definitions = FunctionNode | ast.ClassDef | ast.Import | ast.ImportFrom
+    return "".join(module.lines_of(item) for item in module.tree.body if not isinstance(item, definitions))
+
+
+def _callers_first(definitions: Sequence[Definition]) -> list[Definition]:
+    if len(definitions) < 2:
+        return list(definitions)
+    called = {name for item in definitions for name in set(re.findall(r"(\w+)\(", _body(item))) - {item.node.name}}
+    return sorted(definitions, key=lambda item: (_call_name(item) in called, item.node.name == "forward", item.node.lineno))
+
+
+def _may_return_a_loss(definition: Definition) -> bool:
+    name, owner = definition.node.name, definition.owner
+    if name in STEP_FUNCTIONS:
+        return True
+    if name in ("forward", "__call__") and owner:
+        is_loss = naming.is_loss(owner.name) and not _is_in_autograd_function(definition)
+        return is_loss and bool(CUT.search(definition.module.source.text))
+    return naming.is_loss(name) and not naming.is_evaluation(name) and bool(CUT.search(definition.text))
+
+
+def _is_in_autograd_function(definition: Definition) -> bool:
+    parameters = definition.node.args.args
+    bases = definition.owner.bases if definition.owner else []
+    return any(ast.unparse(base).endswith("Function") for base in bases) or bool(parameters and parameters[0].arg == "ctx")
+
+
+def _triggered(module: Module, triggers: Iterable[Trigger]) -> list[Definition | None]:
+    """The functions that a trigger matches; None stands for the top level."""
+    text = module.source.text
+    found: dict[Definition | None, None] = {}
+    first_lines: list[int] | None = None
+    for first, *others in triggers:
+        tried: set[Definition | None] = set()
+        for match in _compiled(first).finditer(text):
+            first_lines = first_lines or [item.node.lineno for item in module.definitions]
+            line = bisect_right(module.source.line_starts, match.start())
+            index = bisect_right(first_lines, line) - 1
+            inside = index >= 0 and line <= (module.definitions[index].node.end_lineno or 0)
+            definition = module.definitions[index] if inside else None
+            if definition not in tried and definition not in found:
+                tried.add(definition)
+                scope = definition.text if definition else _top_level_text(module)
+                if all(_compiled(pattern).search(scope) for pattern in (first, *others)):
+                    found[definition] = None
+    return list(found)

@@ -1,0 +1,60 @@
+"""Where gradients are used: backward calls, and results that a caller out of sight would backpropagate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from autograd_fix.analysis import containers, naming
+from autograd_fix.analysis.facts import FRAMEWORK_STEPS
+from autograd_fix.analysis.trace import Trace
+from autograd_fix.analysis.training import computes_a_loss
+from autograd_fix.analysis.values import Frame, Grad, Kind, Op, Value
+
+
+class Certainty(IntEnum):
+    OUTPUT = 0  # a module's output, which may be part of a loss
+    NAMED = 1  # only a name, or a `requires_grad` flag, says that it is a loss
+    BACKWARD = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Sink:
+    loss: Value
+    at: Value  # the backward call, or the returned expression
+    certainty: Certainty
+    time: int
+
+
+def sinks(trace: Trace) -> list[Sink]:
+    found = [Sink(call.inputs[0], call, Certainty.BACKWARD, call.time) for call in trace.all(Op.BACKWARD)]
+    for frame in trace.frames:
+        if frame.name in FRAMEWORK_STEPS and frame.owner and frame is trace.root and not found:
+            found += _returned(trace, frame, Certainty.BACKWARD if frame.owner.all_outside_bases else Certainty.NAMED)
+    root = trace.root
+    if found or root is None or not root.returns or naming.is_evaluation(root.name):
+        return found
+    if computes_a_loss(root):
+        # Many functions named after a loss only measure it, and return a float on purpose.
+        is_module = bool(root.owner and root.owner.is_module and root.name == "forward")
+        return [sink for sink in _returned(trace, root, Certainty.NAMED) if is_module or sink.loss.kind is Kind.TENSOR]
+    if root.name == "forward" and root.owner and root.owner.is_module:
+        return [Sink(value, value, Certainty.OUTPUT, len(trace.values)) for value in root.returns]
+    return [sink for sink in _returned(trace, root, Certainty.NAMED) if sink.loss.leaf and sink.loss.scalar]
+
+
+def _returned(trace: Trace, frame: Frame, certainty: Certainty) -> list[Sink]:
+    losses = [loss for value in frame.returns for loss in _loss_in(value) if not value.block.grad_off]
+    return [Sink(loss, loss, certainty, len(trace.values)) for loss in losses]
+
+
+def _loss_in(result: Value) -> list[Value]:
+    if result.kind is Kind.DICT:
+        pairs = [pair for pack in containers.packs(result) for pair in zip(pack.keys or (), pack.inputs, strict=False)]
+        return [value for key, value in pairs if key == "loss"]
+    if result.kind is Kind.TUPLE:
+        items = containers.exact_items(result) or []
+        # With a live loss elsewhere in the tuple, the first item is only for the log.
+        is_logged = bool(items) and items[0].grad < Grad.MAYBE and any(item.is_live and item.scalar for item in items)
+        return [] if is_logged else items[:1]
+    return [] if result.kind is Kind.LIST else [result]

@@ -1,0 +1,84 @@
+"""Builds the value graph by running code abstractly.
+
+Calls into the project are followed with their own arguments, both arms of a branch are taken and merged, and a loop
+runs twice so that its second pass sees what the first one left.
+"""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_fix.analysis import calls, expressions, guesses, names, objects, statements
+from autograd_fix.analysis.classes import Class
+from autograd_fix.analysis.modules import Definition, Module
+from autograd_fix.analysis.project import Project
+from autograd_fix.analysis.state import State, Writes
+from autograd_fix.analysis.trace import Trace
+from autograd_fix.analysis.values import Arguments, Block, Frame, Function, Kind, Op, Value
+
+# Past these, calls are no longer followed. Shallow traces are the many that no backward call leads to.
+DEEP_CALLS, DEEP_VALUES = 10, 25_000
+SHALLOW_CALLS, SHALLOW_VALUES = 3, 1_500
+
+
+class Tracer(State):
+    def __init__(self, project: Project, module: Module, *, deep: bool) -> None:
+        frame = Frame(module, module.tree)
+        super().__init__(Block(None, frame, module.tree))
+        self.project = project
+        self.module = module
+        self.deep = deep
+        self.deepest_call, self.most_values = (DEEP_CALLS, DEEP_VALUES) if deep else (SHALLOW_CALLS, SHALLOW_VALUES)
+        self.top_blocks = {module: self.block}
+        self.classes: dict[ast.ClassDef, Class] = {}
+        self.resolving: set[tuple[Module, str]] = set()
+        self.interrupted: list[Writes] = []  # what arms wrote before they left their loop or function
+        self.trace = Trace(project, self.values)
+
+    def evaluate(self, node: ast.expr) -> Value:
+        return expressions.HANDLERS.get(type(node), expressions.opaque)(self, node)
+
+    def run(self, body: list[ast.stmt]) -> statements.Exit:
+        return statements.run_body(self, body)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        statements.assign(self, target, value)
+
+    def lookup(self, name: str, node: ast.AST) -> Value:
+        return names.lookup(self, name, node)
+
+    def attribute(self, owner: Value, name: str, node: ast.AST) -> Value:
+        return objects.attribute(self, owner, name, node)
+
+    def call(self, callee: Value, args: Arguments, node: ast.AST) -> Value:
+        return calls.call(self, callee, args, node)
+
+    def identify(self, value: Value, member: str) -> Value:
+        return guesses.identify(self, value, member)
+
+    def top_block(self, module: Module) -> Block:
+        if module not in self.top_blocks:
+            self.top_blocks[module] = Block(None, Frame(module, module.tree), module.tree)
+        return self.top_blocks[module]
+
+
+def trace_script(project: Project, module: Module, *, deep: bool = True) -> Trace:
+    tracer = Tracer(project, module, deep=deep)
+    tracer.trace.root = tracer.block.frame
+    tracer.run(module.tree.body)
+    return tracer.trace
+
+
+def trace_function(project: Project, definition: Definition, *, deep: bool) -> Trace:
+    """Trace a function whose caller is out of sight."""
+    tracer = Tracer(project, definition.module, deep=deep)
+    top = tracer.block.frame
+    owner = receiver = None
+    if definition.owner:
+        owner = names.define_class(tracer, definition.owner, top)
+        receiver = objects.adopt(tracer, owner, definition.owner, initialised=definition.node.name == "__init__")
+    function = objects.bound(tracer, Function(definition.node, top, owner), receiver, definition.node)
+    result = calls.enter(tracer, function, Arguments([], open=True), definition.node, is_root=True)
+    if result.kind < Kind.FUNCTION:
+        tracer.effect(Op.RESULT, definition.node, definition.node.name, Arguments([result]))
+    return tracer.trace

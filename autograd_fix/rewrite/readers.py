@@ -1,0 +1,267 @@
+"""Keeping every reader off a repaired path on the type that it had: logs and meters still get floats."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from autograd_fix.analysis import containers
+from autograd_fix.analysis.cuts import CutPath
+from autograd_fix.analysis.diagnosis import NoRepair, quote
+from autograd_fix.analysis.modules import FunctionNode, Module, last_name
+from autograd_fix.analysis.trace import Trace, reachable
+from autograd_fix.analysis.tracer import trace_function, trace_script
+from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
+from autograd_fix.rewrite import syntax
+from autograd_fix.rewrite.porting import SYMBOLS
+
+if TYPE_CHECKING:
+    from autograd_fix.rewrite.patch import Patch
+
+MOST_FUNCTIONS = 200
+INDIFFERENT_CUTS = frozenset({"item", "tolist", "detach", "data", "float"})
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """An expression to wrap. `template` has `{}` for its code; an empty one only asks the verifier to watch."""
+
+    value: Value
+    template: str
+
+    def write(self, patch: Patch) -> None:
+        editor, node = patch.at(self.value), self.value.node
+        parent = self.value.module.parents[node]
+        if not self.template:
+            return
+        if isinstance(parent, ast.AugAssign) and node is parent.target:
+            name, operator = editor.text(node), type(parent.op).__name__.lower().replace("mult", "mul")
+            required = syntax.required_by(ast.BinOp(parent.target, parent.op, parent.value), parent.value)
+            operand = syntax.fitted(editor.text(parent.value), required)
+            editor.replace(parent, f"{name} = {self.template.replace('{}', name)} {SYMBOLS.get(operator, '//')} {operand}")
+        elif self.template.startswith("{}."):
+            editor.append(node, self.template[2:])
+        else:
+            editor.replace(node, self.template.replace("{}", editor.text(node), 1))
+
+
+def adaptations(trace: Trace, path: CutPath, region: dict[Value, None]) -> list[Adaptation]:
+    on_path = {_role(value) for value in (*region, *path.onward)}
+    cuts = {value.node for value in region if value.op in (Op.CUT, Op.FRESH) or value.block.grad_off}
+    found: dict[ast.AST, Adaptation] = {}
+    unchanged: set[ast.AST] = set()
+    for each in [trace, *_other_callers(trace, region)]:
+        changed = _changed(each, on_path, cuts, region)
+        _check_other_uses(each, changed, region)
+        for value in each.values:
+            if value in changed and _role(value) not in on_path and value.op is not Op.PACK:
+                adaptation = _adapted(each, value, changed)
+                if adaptation and not (value.node in found and found[value.node].template):
+                    found[value.node] = adaptation
+            elif value in changed and value.kind in CONTAINERS and _escapes(each, value, on_path):
+                found[value.node] = _container(each, value, changed)
+            elif value not in changed and value.op is Op.READ and value.kind is Kind.NUMBER:
+                unchanged.add(value.node)
+    # The same line may also see plain numbers, which have no `.item()`.
+    return [
+        Adaptation(item.value, "float({})") if item.template == "{}.item()" and node in unchanged else item
+        for node, item in found.items()
+    ]
+
+
+def _role(value: Value) -> tuple[ast.AST, bool]:
+    """One node can stand for a read and for a bind, as the target of `+=` does."""
+    return value.node, value.op is Op.BIND
+
+
+def _changed(trace: Trace, on_path: set[tuple[ast.AST, bool]], cuts: set[ast.AST], region: dict[Value, None]) -> dict[Value, None]:
+    """The values that the repair turns into live tensors, up to and including the first read off the path."""
+    changed: dict[Value, None] = {}
+    stops: set[Value] = set()
+    for value in trace.values:
+        is_fed = any(source in changed and source not in stops for source in value.inputs)
+        if value in region or (value.node in cuts and _role(value) in on_path and value.op not in (Op.READ, Op.BIND)):
+            changed[value] = None
+        elif not is_fed:
+            continue
+        elif _role(value) in on_path:
+            if not value.is_live or value.kind in CONTAINERS or value.op in (Op.READ, Op.BIND, Op.MERGE):
+                changed[value] = None
+        elif value.op in (Op.BIND, Op.MERGE, Op.PACK) or (value.op is Op.READ and not _is_wrappable(value)):
+            changed[value] = None
+        elif value.op is Op.READ or (value.library == "builtins" and value.name in ("sum", "min", "max")):
+            changed[value] = None
+            if value.kind not in CONTAINERS:
+                stops.add(value)
+    return changed
+
+
+def _is_wrappable(read: Value) -> bool:
+    context = getattr(read.node, "ctx", ast.Load())
+    if isinstance(context, ast.Store):
+        parent = read.module.parents.get(read.node)
+        return isinstance(parent, ast.AugAssign)
+    # An item that a builtin such as `zip` takes out has no code of its own.
+    is_implicit = any(source.base.op is not Op.PACK for source in read.inputs) and read.kind not in CONTAINERS and _holds_many(read)
+    return isinstance(read.node, ast.expr) and not is_implicit
+
+
+def _holds_many(read: Value) -> bool:
+    parent = read.module.parents.get(read.node)
+    return isinstance(parent, ast.Call) and last_name(parent) in ("zip", "enumerate") and read.node in parent.args
+
+
+def _adapted(trace: Trace, value: Value, changed: dict[Value, None]) -> Adaptation | None:
+    if value.op in (Op.BIND, Op.MERGE) or (value.op is Op.READ and not _is_wrappable(value)):
+        return None
+    if value.kind in CONTAINERS:
+        return _container(trace, value, changed) if _escapes(trace, value, set()) else None
+    if value.is_live or is_harmless(trace, value):
+        return Adaptation(value, "")
+    return Adaptation(value, _template(value))
+
+
+def _template(value: Value) -> str:
+    if value.kind is Kind.NUMBER:
+        return "float({})" if _may_be_a_plain_number(value) else "{}.item()"
+    if value.kind is Kind.VALUES:
+        return "{}.tolist()"
+    if value.kind is Kind.ARRAY:
+        return "{}.detach().cpu().numpy()"
+    if value.kind is Kind.TENSOR and not _may_be_a_plain_number(value):
+        return "{}.detach()"
+    history = reachable([value], lambda at: [source for source in at.flows if source.severed])
+    kinds = {at.kind for at in history if at.op is Op.CUT}
+    if kinds == {Kind.NUMBER} and value.kind is Kind.UNKNOWN:
+        return "float({})"
+    if kinds == {Kind.TENSOR} and value.kind is Kind.UNKNOWN:
+        return "{}.detach()"
+    raise NoRepair(f"{quote(value)} is also read elsewhere, and the type that it has there is not clear")
+
+
+def _may_be_a_plain_number(value: Value) -> bool:
+    """Whether some branch leaves a sum at the number that it started as."""
+
+    def is_sure(at: Value) -> bool:
+        made = at.base
+        if made.op is Op.MERGE:
+            return all(sure.get(option.base, False) for option in made.inputs)
+        return made.op is Op.CUT or made.kind is Kind.TENSOR or any(sure.get(source.base, False) for source in made.flows)
+
+    sure: dict[Value, bool] = {}
+    for at in sorted(reachable([value.base], lambda at: [source.base for source in at.flows]), key=lambda at: at.time):
+        sure[at] = is_sure(at)
+    return not sure[value.base]
+
+
+def is_harmless(trace: Trace, read: Value) -> bool:
+    """Whether what is done with a value gives the same for a live tensor."""
+    users = trace.users(read)
+    if not users:
+        return not isinstance(read.module.parents.get(read.node), ast.Return | ast.Lambda)
+    return all(_is_indifferent(trace, read, user) for user in users)
+
+
+def _is_indifferent(trace: Trace, read: Value, user: Value) -> bool:
+    if user.op is Op.CUT:
+        return user.name in INDIFFERENT_CUTS and (read.kind is not Kind.ARRAY or user.name != "data")
+    if user.op is Op.METADATA:
+        return read.kind is Kind.TENSOR or user.name in ("len", "is", "shape", "ndim")
+    if read.kind is not Kind.TENSOR:
+        return False
+    if user.op is Op.MATH and user.name in ("cpu", "mean", "sum") and not user.in_place:
+        return is_harmless(trace, user)
+    return user.op in (Op.DISCRETE, Op.BACKWARD, Op.FLAG) or bool(user.block.grad_off and user.op is Op.MATH)
+
+
+def _escapes(trace: Trace, container: Value, on_path: set[tuple[ast.AST, bool]]) -> bool:
+    """Whether a container goes, whole, to code that expects the old items."""
+    if container.op in (Op.BIND, Op.MERGE) or not isinstance(container.node, ast.expr):
+        return False
+    for user in _final_users(trace, container):
+        is_reduced = user.library == "builtins" and user.name in ("sum", "min", "max")
+        if user.op in (Op.CALL, Op.MATH, Op.CUT, Op.RESULT, Op.DISCRETE) and _role(user) not in on_path and not is_reduced:
+            return user.op is not Op.RESULT or _role(container) not in on_path
+    return False
+
+
+def _final_users(trace: Trace, container: Value) -> Iterator[Value]:
+    for user in trace.users(container):
+        if user.op is Op.MERGE or (user.op is Op.PACK and not user.in_place and isinstance(user.node, ast.Tuple | ast.Dict)):
+            yield from _final_users(trace, user)
+        else:
+            yield user
+
+
+def _container(trace: Trace, value: Value, changed: dict[Value, None]) -> Adaptation:
+    items = containers.items_of(value)
+    affected = [item for item in items if item in changed and not item.is_live and _was_left_live(item)]
+    if not affected:
+        return Adaptation(value, "")
+    templates = {_template(item) for item in affected if item.kind not in CONTAINERS}
+    if len(affected) < len(items) and all(item.kind is Kind.NUMBER for item in items):
+        templates = {"float({})"}
+    elif len(affected) < len(items) and templates == {"{}.detach()"} and all(item.kind is Kind.TENSOR for item in items):
+        pass
+    elif len(affected) < len(items) or len(templates) != 1 or any(item.kind in CONTAINERS for item in items):
+        raise NoRepair(f"{quote(value)} is also used whole elsewhere, where its items have to keep their types")
+    item = templates.pop().replace("{}", "value")
+    if value.kind is Kind.DICT:
+        return Adaptation(value, f"{{key: {item} for key, value in {{}}.items()}}")
+    comprehension = f"{item} for value in {{}}"
+    return Adaptation(value, f"[{comprehension}]" if value.kind is Kind.LIST else f"tuple({comprehension})")
+
+
+def _was_left_live(item: Value) -> bool:
+    return item.severed
+
+
+def _check_other_uses(trace: Trace, changed: dict[Value, None], region: dict[Value, None]) -> None:
+    """A numpy call that is ported must not also be run on real arrays."""
+    ported = {value.node for value in region if value.op is Op.MATH and value.library in ("numpy", "math")}
+    for value in trace.all(Op.MATH):
+        if value.node in ported and value not in changed:
+            raise NoRepair(f"{quote(value)} is also run on values that are not tensors")
+
+
+def _other_callers(trace: Trace, region: dict[Value, None]) -> list[Trace]:
+    """Traces of the other code that may call a repaired function or read a repaired attribute."""
+    functions = {value.frame for value in region if value.op is not Op.MERGE}
+    names = {frame.name for frame in functions if frame.returns and any(result in region or result.kind in CONTAINERS for result in frame.returns)}
+    names |= {value.label for value in region if value.op in (Op.BIND, Op.READ) and isinstance(value.node, ast.Attribute)}
+    names |= {value.label for value in region if value.op is Op.BIND and value.frame.enclosing is None}
+    names |= {value.identity.label for value in region if value.op is Op.PACK and value.in_place}
+    names |= {last_name(value.node.func.value) for value in region if value.in_place and isinstance(value.node, ast.Call) and isinstance(value.node.func, ast.Attribute)}
+    names -= {""}
+    if not names:
+        return []
+    project = trace.project
+    modules = dict.fromkeys([frame.module for frame in (*functions, trace.root) if frame])
+    modules |= dict.fromkeys(filter(None, (project.load(other) for module in list(modules) for other in project.importers(module.path))))
+    # A module is called through whatever name holds it.
+    mention = re.compile(r"\(" if names & {"forward", "__call__"} else rf"\b(?:{'|'.join(map(re.escape, names))})\b")
+    visited = {frame.node for frame in (*trace.frames, trace.root) if frame}
+    found: list[Trace] = []
+    for module in modules:
+        for definition in module.definitions:
+            if definition.node not in visited and mention.search(definition.text) and len(found) < MOST_FUNCTIONS:
+                found.append(trace_function(project, definition, deep=True))
+                visited |= {frame.node for frame in found[-1].frames}
+        top_level = [item for item in module.tree.body if not isinstance(item, FunctionNode | ast.ClassDef | ast.Import | ast.ImportFrom)]
+        if module.tree not in visited and any(mention.search(module.lines_of(item)) for item in top_level):
+            found.append(trace_script(project, module))
+    _check_calls_are_traced(list(modules), [trace, *found], {frame.name for frame in functions} & names - {"forward", "__call__"})
+    return found
+
+
+def _check_calls_are_traced(modules: list[Module], traces: list[Trace], names: set[str]) -> None:
+    followed = {frame.call for trace in traces for frame in trace.frames}
+    for module in modules:
+        for node in ast.walk(module.tree) if any(name in module.source.text for name in names) else ():
+            if isinstance(node, ast.Call) and last_name(node.func) in names and node not in followed:
+                if not any(value.node is node and value.library for trace in traces for value in trace.values):
+                    place = module.source.place(module.span(node).start)
+                    raise NoRepair(f"`{last_name(node)}` is also called in {module.path.name}, line {place.line}, in a way that cannot be followed")
