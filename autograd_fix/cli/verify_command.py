@@ -1,0 +1,105 @@
+"""`autograd-fix verify OLD NEW`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autograd_fix.cli.options import Device, OutputFile, Python, Run, SaveSnippets
+from autograd_fix.cli.output import print_lines, width, write_output
+from autograd_fix.errors import UsageError
+from autograd_fix.report.escaping import display_path, printable
+from autograd_fix.verify.verdict import Verdict, Verification
+
+if TYPE_CHECKING:
+    from autograd_fix.results import Result
+
+EXIT_STATUS = {Verdict.VERIFIED: 0, Verdict.REJECTED: 1, Verdict.INCONCLUSIVE: 3}
+
+
+def verify(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The file or folder before the repair.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The same file or folder after it.")],
+    device: Device = None,
+    python: Python = None,
+    run: Run = None,
+    save_snippets: SaveSnippets = None,
+    output_format: Annotated[str, typer.Option("--output-format", metavar="FORMAT", help="text or json.")] = "text",
+    output_file: OutputFile = None,
+) -> None:
+    """Judge anyone's repair by running the code before and after.
+
+    Exit status: 0 verified, 1 rejected, 2 error, 3 inconclusive.
+    """
+    from autograd_fix import snippets
+
+    if output_format not in ("text", "json"):
+        raise UsageError(f"verify writes text or json, and not {output_format}")
+    verification, results = _judge(old, new, device, python, run)
+    if save_snippets:
+        snippets.save_snippets(save_snippets, verification)
+    (_show_json if output_format == "json" else _show_text)(verification, results, output_file)
+    raise typer.Exit(EXIT_STATUS[verification.verdict])
+
+
+def _judge(
+    old: Path, new: Path, device: str | None, python: Path | None, run: str | None
+) -> tuple[Verification, list[Result]]:
+    from autograd_fix.describing import describe
+    from autograd_fix.sources.limits import allow_deep_code
+    from autograd_fix.verify.changes import faults_of, read_change
+    from autograd_fix.verify.encoding import PRESUMED
+    from autograd_fix.verify.verifier import Verifier
+
+    allow_deep_code()
+    change = read_change(old, new)
+    if change.removed:
+        reason = f"{display_path(change.removed[0])} is missing from NEW, and a removed file cannot be judged"
+        return Verification(Verdict.INCONCLUSIVE, reason), []
+    if not change.paths:
+        return Verification(Verdict.REJECTED, "the code is unchanged"), []
+    with Verifier(device, python) as verifier:
+        verifier.warm_up()
+        findings, others = faults_of(change)
+        if not findings:
+            reason = "the changed code has no known fault, so there is nothing that the change could be shown to cure"
+            return Verification(Verdict.INCONCLUSIVE, reason), []
+        verification = verifier.verify(change.old, change.new, findings, others)
+    if run is not None and verification.verdict is not Verdict.REJECTED:
+        from autograd_fix.verify.real_run import verify_by_running
+
+        real = verify_by_running(run, Path.cwd(), change.old, change.new, findings, device=device, python=python)
+        is_presumed = findings[0].rule == PRESUMED and verification.verdict is not Verdict.VERIFIED
+        if not is_presumed or real.verdict is not Verdict.VERIFIED:
+            verification = replace(real, snippets=verification.snippets)
+    known = [replace(each, fixes=()) for each in findings if each.rule != PRESUMED]
+    return verification, [describe(change.old, finding, verification) for finding in known]
+
+
+def _show_json(verification: Verification, results: list[Result], output_file: Path | None) -> None:
+    from autograd_fix.report.formats import OutputFormat, render
+    from autograd_fix.report.json_format import verification_json
+    from autograd_fix.results import Report
+
+    report = json.loads(render(Report(tuple(results), ()), OutputFormat.JSON))
+    write_output(json.dumps({"verification": verification_json(verification), **report}, indent=2) + "\n", output_file)
+
+
+def _show_text(verification: Verification, results: list[Result], output_file: Path | None) -> None:
+    from rich.text import Text
+
+    from autograd_fix.report.evidence import verification_lines
+    from autograd_fix.report.formats import OutputFormat, render
+    from autograd_fix.results import Report
+
+    bare = tuple(replace(result, verification=None) for result in results)
+    lines = [Text(printable(line)) for line in render(Report(bare, ()), OutputFormat.CONCISE).splitlines()]
+    lines += [Text()] * bool(lines) + verification_lines(verification, None if output_file else width())
+    if output_file:
+        write_output("".join(f"{line.plain}\n" for line in lines), output_file)
+    else:
+        print_lines(lines)

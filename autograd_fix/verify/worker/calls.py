@@ -1,0 +1,269 @@
+"""Decides what a call means: the project's own code, a pure library function, part of training, or a stand-in."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Iterator
+from types import GeneratorType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential
+
+from . import replacements
+from .access import as_tensor, read_attribute
+from .instrument import FILENAME
+from .library import REFUSED_METHODS
+from .operations import Operation
+from .plan import SIZE
+from .program import Site
+from .project import Namespace, is_project_class
+from .replacements import Bound, GradScaler, Layer
+from .request import INPUT_GRADIENT, TRAINED
+from .standin import StandIn, leaves_of, mapped
+from .standin_calls import call_stand_in, call_stand_in_method
+
+if TYPE_CHECKING:
+    from .run import Run
+
+NUMERIC_BUILTINS = frozenset(["float", "int", "sum", "abs", "min", "max", "round", "pow", "range", "divmod"])
+NUMERIC_LIBRARIES = ("torch", "numpy", "math", "statistics", "random")
+CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+CLIPS = (nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_, nn.utils.clip_grad_norm)
+Args, Keywords = tuple[Any, ...], dict[str, Any]
+
+
+def call_method(run: Run, site: Site, lookup: Site, receiver: Any, name: str, args: Args, kwargs: Keywords) -> Any:
+    name = run.forgiveness.method_name(site, name)
+    if isinstance(receiver, StandIn):
+        result = call_stand_in_method(run, site, receiver, name, args, kwargs)
+        if result is not NotImplemented:
+            return result
+        if name != "backward":
+            return _tensor_method(run, site, receiver, name, args, kwargs)
+        receiver = as_tensor(run, receiver, ())
+    if name == "backward" and isinstance(receiver, Tensor | float | int | np.generic):
+        return run.training.backward(site, receiver, *args, **kwargs)
+    if name in REFUSED_METHODS and not isinstance(receiver, ModuleType | Namespace):
+        return call_stand_in(run, site, run.stand_in(name), args, kwargs)
+    if isinstance(receiver, Tensor | np.ndarray | np.generic) and callable(getattr(type(receiver), name, None)):
+        return _tensor_method(run, site, receiver, name, args, kwargs)
+    if isinstance(receiver, nn.Module) and getattr(type(receiver), name, None) is getattr(nn.Module, name, 0):
+        result = _module_method(run, site, receiver, name, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    if isinstance(receiver, GradScaler) and name == "scale" and args and isinstance(args[0], StandIn):
+        args = (as_tensor(run, args[0], ()),)
+    if isinstance(receiver, GradScaler) and name == "scale" and args and isinstance(args[0], float | int):
+        return args[0]  # the fault shows at the backward call that follows
+    if isinstance(receiver, CONTAINERS):
+        args = _as_layers(args)
+    function = read_attribute(run, lookup, receiver, name)
+    if isinstance(function, StandIn) and not isinstance(receiver, ModuleType | Namespace):
+        if name in ("backward", "manual_backward") and args:
+            return run.training.backward(site, args[0], **kwargs)
+    return call(run, site, function, args, kwargs)
+
+
+def _tensor_method(run: Run, site: Site, receiver: Any, name: str, args: Args, kwargs: Keywords) -> Any:
+    if name in ("register_hook", "retain_grad"):
+        tensor = as_tensor(run, receiver) if isinstance(receiver, StandIn) else receiver
+        return run.parallel.hook(site, tensor, args[0] if args else kwargs.get("hook"))
+    run.seed(name)
+    method = name
+    if name in ("float", "half", "bfloat16"):
+        method, args = "to", (torch.get_default_dtype(),)
+    elif name == "cuda":
+        method, args, kwargs = "to", (run.device,), {}
+    elif name == "to" and args and isinstance(args[0], int):
+        args = (run.device, *args[1:])
+    args, kwargs = _on_this_machine(run, args, kwargs)
+
+    def invoke(target: Any, /, *rest: Any, **keywords: Any) -> Any:
+        return getattr(target, method)(*rest, **keywords)
+
+    is_numpy = isinstance(receiver, np.ndarray | np.generic) or not hasattr(Tensor, method)
+    result = Operation(run, site, invoke, name, numpy=is_numpy)(receiver, *args, **kwargs)
+    if result is receiver and name in ("to", "cuda") and _stays_only_on_this_machine(run, receiver, args, kwargs):
+        return receiver.clone()
+    if name.endswith("_") and name != "requires_grad_":
+        run.training.wrote(result)
+    run.parallel.reshaped(receiver, result)
+    return result
+
+
+def _stays_only_on_this_machine(run: Run, tensor: Tensor, args: Args, kwargs: Keywords) -> bool:
+    """A move to the tensor's own device returns the leaf itself, and so hides what a real move does."""
+    target = args[0] if args else kwargs.get("device")
+    is_move = isinstance(target, torch.device | StandIn | str)
+    return is_move and tensor.is_leaf and tensor.requires_grad and bool(run.oracles & {TRAINED, INPUT_GRADIENT})
+
+
+def _module_method(run: Run, site: Site, module: nn.Module, name: str, args: Args, kwargs: Keywords) -> Any:
+    if name in ("to", "cuda", "cpu", "half", "float", "bfloat16"):
+        return module
+    if name == "parameters" and not args and not kwargs:
+        return iter(run.training.tensors(module))
+    if name == "zero_grad":
+        return run.training.zero_grad(run.training.tensors(module), *args, **kwargs)
+    if name in ("train", "eval"):
+        run.observer.note(f"{site.subject}()", args)
+    if name == "add_module":
+        return module.add_module(*_as_layers(args))
+    if name == "apply" and args:
+        for part in list(module.modules()):
+            call(run, site, args[0], (part,), {})
+        return module
+    return NotImplemented
+
+
+def _as_layers(args: Args) -> Args:
+    listed = [list(each) if isinstance(each, GeneratorType) else each for each in args]
+    return tuple(mapped(listed, lambda item: Layer(item) if isinstance(item, StandIn) else item))
+
+
+def _on_this_machine(run: Run, args: Args, kwargs: Keywords) -> tuple[Args, Keywords]:
+    def local(value: Any) -> Any:
+        if isinstance(value, GeneratorType):
+            return list(value)
+        return run.device if replacements.is_device_name(value) else replacements.adapt(run, value)
+
+    return tuple(map(local, args)), {key: local(value) for key, value in kwargs.items()}
+
+
+def call(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) -> Any:
+    if isinstance(function, StandIn):
+        return call_stand_in(run, site, function, args, kwargs)
+    kwargs = run.forgiveness.keywords(site, kwargs)
+    name = getattr(function, "__name__", type(function).__name__)
+    name = name if isinstance(name, str) else site.name
+    if function is getattr(builtins, name, None):
+        return _builtin(run, site, function, args, kwargs)
+    if isinstance(function, nn.Module):
+        return _module(run, site, function, args, kwargs)
+    result = _training_call(run, site, function, args, kwargs)
+    if result is not NotImplemented:
+        return result
+    if function in CONTAINERS:
+        return _plainly(run, site, function, _as_layers(args), kwargs)
+    owner = getattr(function, "__self__", None)
+    library = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
+    is_own = getattr(getattr(function, "__code__", None), "co_filename", "") == FILENAME
+    if is_own or isinstance(owner, nn.Module) or not str(library).startswith(NUMERIC_LIBRARIES):
+        result = _plainly(run, site, function, args, kwargs)
+        if isinstance(function, type) and is_project_class(function):
+            run.instances.append(result)
+        return result
+    if function is torch.device:
+        return run.device
+    if function is torch.is_tensor:
+        return _is_instance(run, args[0], Tensor)
+    run.seed(name)
+    args, kwargs = _on_this_machine(run, args, kwargs)
+    if isinstance(owner, torch.distributions.Distribution):
+        return Operation(run, site, getattr(type(owner), name), name)(owner, *args, **kwargs)
+    if name == "__init__":
+        name = type(owner).__name__
+    return Operation(run, site, function, name, numpy=str(library).startswith("numpy"))(*args, **kwargs)
+
+
+def _plainly(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) -> Any:
+    """Calls something that takes stand-ins as they are."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        if error is run.signal:
+            raise
+        return Operation(run, site, function).failed({**dict(enumerate(args)), **kwargs}, error)
+
+
+def _module(run: Run, site: Site, module: nn.Module, args: Args, kwargs: Keywords) -> Any:
+    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward and len(args) == 1:
+        value = args[0]
+        for layer in module:
+            value = _module(run, site, layer, (value,), {})
+        return value
+    is_own = getattr(getattr(type(module).forward, "__code__", None), "co_filename", "") == FILENAME
+    if is_own or isinstance(module, Bound | Layer):
+        run.leaves.name(module, site.subject)
+        return _plainly(run, site, module, args, kwargs)
+    run.seed(type(module).__name__)
+    return Operation(run, site, type(module).__call__, type(module).__name__)(module, *args, **kwargs)
+
+
+def _training_call(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) -> Any:
+    if function is torch.autograd.backward:
+        return run.training.backward(site, *args, **kwargs)
+    if function is torch.autograd.grad:
+        return run.training.grad(site, *args, **kwargs)
+    if any(function is clip for clip in CLIPS):
+        return run.training.clip(function, *args, **kwargs)
+    if function is checkpoint or function is checkpoint_sequential:
+        return _checkpoint(run, site, function, args, kwargs)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, type) and issubclass(owner, torch.autograd.Function) and site.name == "apply":
+        result = Operation(run, site, function)(*args, **kwargs)
+        return run.differences.straight_through(site, args, result)
+    return NotImplemented
+
+
+def _checkpoint(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) -> Any:
+    body, inputs = args[0], args[1:] if function is checkpoint else args[2:]
+
+    def forward(*values: Any, **keywords: Any) -> Any:
+        whole = nn.Sequential(*_as_layers(tuple(body))) if function is checkpoint_sequential else body
+        result = call(run, site, whole, values, keywords)
+        return as_tensor(run, result) if isinstance(result, StandIn) else result
+
+    own = {key: kwargs.pop(key) for key in ("use_reentrant", "preserve_rng_state") if key in kwargs}
+    if run.forgiveness.skips_checkpoint(site):
+        return forward(*inputs, **kwargs)
+    inputs = tuple(item.settled() if isinstance(item, StandIn) else item for item in inputs)
+    if own.get("use_reentrant", True) is not False:
+        return torch.utils.checkpoint.CheckpointFunction.apply(forward, False, *inputs)  # type: ignore[no-untyped-call]
+    return forward(*inputs, **kwargs)  # without reentrance, a checkpoint changes only what is kept in memory
+
+
+def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
+    real = tuple(kind for kind in leaves_of(kinds) if not isinstance(kind, StandIn))
+    if isinstance(value, StandIn):
+        if value.form is None and Tensor in real and value.code is not None:
+            as_tensor(run, value)
+        if value.form is None:
+            return (Tensor in real and value.role not in ("count", "rate")) or (
+                nn.Module in real and value.role == "model"
+            )
+        value = value.settled()
+        return isinstance(value, real) or (isinstance(value, list) and tuple in real)
+    return isinstance(value, real)
+
+
+def _builtin(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) -> Any:
+    name = function.__name__
+    if name == "print":
+        return run.observer.note("what is printed", args)
+    if name == "isinstance":
+        return _is_instance(run, *args)
+    if name == "__import__":
+        return run.stand_in(name)
+    if args and isinstance(args[0], StandIn | ModuleType | Namespace):
+        if name == "getattr":
+            return read_attribute(run, site, args[0], str(args[1]))
+        if name in ("setattr", "delattr", "vars"):
+            return call_stand_in(run, site, run.stand_in(name), args, kwargs)
+        if name in ("iter", "reversed") and isinstance(args[0], StandIn):
+            return args[0]
+        if name == "int" and isinstance(args[0], StandIn) and args[0].code is None:
+            return SIZE
+    if name not in NUMERIC_BUILTINS:
+        return _plainly(run, site, function, args, kwargs)
+    if name == "sum" and args and isinstance(args[0], StandIn | Iterator | type({}.values())):
+        args = (list(args[0]), *args[1:])
+    if name == "range":
+        args = tuple(math.ceil(each) if isinstance(each, float) and not site.is_changed else each for each in args)
+    return Operation(run, site, function, name)(
+        *[list(each) if isinstance(each, GeneratorType) else each for each in args], **kwargs
+    )

@@ -1,0 +1,222 @@
+"""Starts a run: builds the objects and the arguments, and calls the scopes that the claims name."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from .failure import Stop
+from .outline import FUNCTIONS, Statement, region_of
+from .program import Site
+from .replacements import DataParallel, bound
+from .request import GATHER, GRADIENT, HOOK, Scope
+from .standin import StandIn
+
+if TYPE_CHECKING:
+    from .run import Run
+
+ANNOTATED_ROLES = {"int": "count", "float": "rate"}
+
+
+def run_entries(run: Run) -> None:
+    claims = run.task.claims
+    before = [scope for claim in claims for scope in claim.before]
+    after = [scope for claim in claims for scope in claim.after]
+    entries = Entries(run)
+    for scope in dict.fromkeys([*before, *run.setting.roots, *after, *run.plan.entries]):
+        if scope in run.setting.roots or scope in before or not entries.has_run(scope):
+            entries.enter(scope)
+    if run.oracles & {HOOK, GATHER}:
+        run.parallel.evaluate_again()
+    run.observer.instances(run.instances)
+
+
+class Entries:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.assumed = {
+            _text_at(run, region): scope for claim in run.task.claims for region, scope in claim.assumed
+        }  # fmt: skip
+
+    def has_run(self, scope: Scope) -> bool:
+        return scope not in self.run.plan.entries and any(
+            (each.path, each.scope) == scope and isinstance(each.parent and each.parent.node, FUNCTIONS)
+            for each in self.run.covered
+        )
+
+    def enter(self, scope: Scope) -> None:
+        run = self.run
+        namespace = run.namespace(scope.path)
+        if run.setting.narrow:
+            self._free_cut_names()
+        if not scope.name:
+            namespace.run_script()
+            run.observer.variables(scope.path, "", namespace.globals)
+            return
+        definition = run.program.outline(scope.path).definitions.get(scope.name)
+        if definition is None:
+            raise Stop(f"`{scope.name}` is not defined")
+        site = self._site(definition)
+        if isinstance(definition.node, ast.ClassDef) or scope.name.endswith(".__init__"):
+            owner = definition if isinstance(definition.node, ast.ClassDef) else definition.parent
+            assert owner
+            return self._try_forward(self.instance(owner), owner)
+        function = self._function(definition)
+        args, kwargs = self._arguments(definition, skips_first=_is_method(definition))
+        old = run.task.old.outline(scope.path).definitions[scope.name]
+        alternates = any(len(directions) > 1 for directions in run.plan.steered.values())
+        for _ in range(max(run.task.repeats(old), 1 + alternates) if scope in run.setting.roots else 1):
+            run.site = site
+            self._observe(site, scope, run.call_from_library(function, args, kwargs))
+        return None
+
+    def _site(self, statement: Statement) -> Site:
+        return self.run.program.sites[self.run.program.site(statement.node, statement)]
+
+    def _observe(self, site: Site, scope: Scope, result: Any) -> None:
+        run = self.run
+        if hasattr(result, "gi_frame"):
+            result = [item for item, _ in zip(result, range(3), strict=False)]
+        if not run.task.sinks and not run.training.firings:
+            run.training.use_result(site, result)
+        returns = [each for each in run.task.old.outline(scope.path).statements if each.scope == scope.name]
+        on_path = any(
+            isinstance(each.node, ast.Return)
+            and any(region_of(each.path, node) in run.task.old.path for node in each.nodes)
+            for each in returns
+        )
+        is_free = on_path and (scope not in run.setting.roots or not run.task.sinks)
+        run.observer.note(f"the result of `{scope.name}`", result, may_gain_graph=on_path, may_change_type=is_free)
+
+    def _try_forward(self, instance: Any, owner: Statement) -> None:
+        """A module that was only built is also called, so that what it computes is compared."""
+        scope = Scope(owner.path, f"{owner.inner_scope}.forward")
+        if isinstance(instance, nn.Module) and scope.name in self.run.task.old.outline(owner.path).definitions:
+            if not self.has_run(scope) and scope not in self.run.setting.roots:
+                self.enter(scope)
+
+    def _free_cut_names(self) -> None:
+        run = self.run
+        for path, name in run.task.watched:
+            for each in run.task.old.outline(path).statements if name else []:
+                if each.scope == name and run.task.is_cut_out(each, run.setting):
+                    run.plan.free |= {f"{name}:{variable}" for variable in each.stored}
+
+    def _definition(self, statement: Statement) -> Any:
+        """A function or a class. One that is local to a function is defined on its own, with stand-ins around it."""
+        assert isinstance(statement.node, (*FUNCTIONS, ast.ClassDef))
+        namespace, parent = self.run.namespace(statement.path), statement.parent
+        if parent and isinstance(parent.node, ast.ClassDef):
+            return getattr(self._definition(parent), statement.node.name)
+        namespace.execute(statement)
+        return namespace.globals[statement.node.name]
+
+    def _function(self, definition: Statement) -> Any:
+        assert isinstance(definition.node, FUNCTIONS)
+        if not _is_method(definition):
+            return self._definition(definition)
+        assert definition.parent
+        instance = self.instance(definition.parent)
+        value = getattr(instance, definition.node.name)
+        return value if callable(value) else lambda: value
+
+    def instance(self, owner: Statement) -> Any:
+        run, kind = self.run, self._definition(owner)
+        if not isinstance(kind, type):
+            raise Stop(f"the class `{owner.inner_scope}` cannot be built", is_doubtful=True)
+        existing = next((each for each in reversed(run.instances) if isinstance(each, kind)), None)
+        if existing is not None:
+            return existing
+        kind.__abstractmethods__ = frozenset()  # type: ignore[attr-defined]
+        initialiser = self._initialiser(kind)
+        run.site = self._site(owner)
+        matters = initialiser and any(each in run.task.needed(run.program) for each in initialiser.walk())
+        is_needed = matters or any(
+            each.scope.endswith("__init__") for side in (run.task.old, run.task.new) for each in side.changed
+        )
+        if run.setting.narrow and not is_needed and run.oracles == {GRADIENT}:
+            instance = None
+        elif initialiser:
+            instance = run.call_from_library(kind, *self._arguments(initialiser, skips_first=True))
+        else:
+            fields = getattr(kind, "__dataclass_fields__", {})
+            instance = run.call_from_library(kind, (), {name: run.stand_in(name) for name in fields})
+        if not isinstance(instance, kind):
+            instance = object.__new__(kind)
+            if isinstance(instance, nn.Module):
+                nn.Module.__init__(instance)
+            run.instances.append(instance)
+        for text, scope in self.assumed.items():
+            name = text.removeprefix("self.")
+            if (
+                name != text
+                and name.isidentifier()
+                and isinstance(vars(instance).get(name, run.stand_in(text)), StandIn)
+            ):
+                if not isinstance(instance, nn.Module) or name not in instance._modules:
+                    setattr(instance, name, self._built(scope, text))
+        return instance
+
+    def _initialiser(self, kind: type) -> Statement | None:
+        name = getattr(kind.__init__, "__qualname__", "").replace(".<locals>", "")  # type: ignore[misc]
+        found = (outline.definitions.get(name) for outline in self.run.program.outlines.values())
+        return next(filter(None, found), None)
+
+    def _built(self, scope: Scope, name: str) -> Any:
+        run = self.run
+        owner = run.program.outline(scope.path).definitions.get(scope.name.removesuffix(".forward"))
+        if owner is None or not isinstance(owner.node, ast.ClassDef):
+            return run.stand_in(name)
+        instance = self.instance(owner)
+        if run.oracles & {HOOK, GATHER} and isinstance(instance, nn.Module):
+            return bound(run, DataParallel, "DataParallel")(instance)
+        return instance
+
+    def _arguments(self, definition: Statement, *, skips_first: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        assert isinstance(definition.node, FUNCTIONS)
+        run, signature = self.run, definition.node.args
+        positional = [*signature.posonlyargs, *signature.args]
+        defaults = [*[None] * (len(positional) - len(signature.defaults)), *signature.defaults, *signature.kw_defaults]
+        args, kwargs = [], {}
+        for parameter, default in list(zip([*positional, *signature.kwonlyargs], defaults, strict=True))[skips_first:]:
+            name = parameter.arg
+            is_zero = isinstance(default, ast.Constant) and not default.value and not isinstance(default.value, bool)
+            if default is not None and name not in self.assumed and not (is_zero and self._matters(name, default)):
+                continue
+            value = self._built(self.assumed[name], name) if name in self.assumed else run.stand_in(name)
+            if isinstance(value, StandIn) and parameter.annotation:
+                annotation = ast.unparse(parameter.annotation)
+                value.role = ANNOTATED_ROLES.get(annotation, value.role)
+                if annotation.endswith("Tensor") and value.role not in ("loss", "label", "mask"):
+                    value.role = ""
+            if isinstance(value, StandIn):
+                region = region_of(definition.path, parameter)
+                if region in run.program.origins or region in run.program.live:
+                    run.plan.live.add(value.key)
+            if parameter in signature.posonlyargs:
+                args.append(value)
+            else:
+                kwargs[name] = value
+        return tuple(args), kwargs
+
+    def _matters(self, name: str, default: ast.expr | None) -> bool:
+        """A weight of zero, or an input of None, would hide a term of the loss."""
+        task = self.run.task
+        statements = [*task.faults, *task.old.statements_at(task.old.path)]
+        is_used = any(getattr(node, "id", "") == name for each in statements for node in each.nodes)
+        is_number = getattr(default, "value", None) is not None
+        return GRADIENT in task.oracles and (is_number or (is_used and self.run.setting.narrow))
+
+
+def _is_method(definition: Statement) -> bool:
+    assert isinstance(definition.node, FUNCTIONS)
+    is_static = any(getattr(each, "id", "") == "staticmethod" for each in definition.node.decorator_list)
+    return bool(definition.parent and isinstance(definition.parent.node, ast.ClassDef) and not is_static)
+
+
+def _text_at(run: Run, region: Any) -> str:
+    statement = run.task.old.outline(region.path).statement_at(region)
+    nodes = [node for node in statement.nodes if region_of(region.path, node) == region] if statement else []
+    return (getattr(nodes[-1], "arg", None) or ast.unparse(nodes[-1])) if nodes else ""

@@ -1,0 +1,32 @@
+"""Why a run ended early."""
+
+from __future__ import annotations
+
+import re
+
+from .program import Site
+
+AUTOGRAD_ERROR = re.compile(
+    r"requires?[ _]grad|leaf|in-?place operation|inplace|second time|grad_fn|used in the graph|differentiated Tensors"
+)
+
+
+def is_autograd_error(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError | ValueError) and bool(AUTOGRAD_ERROR.search(str(error)))
+
+
+def summary(error: BaseException) -> str:
+    message = re.split(r"(?<=[a-z)])\. |\n|: \[torch| \(or directly", str(error).strip())[0]
+    return f"{type(error).__name__}: {message[:160]}" if message else type(error).__name__
+
+
+class Stop(BaseException):
+    """Ends a run. The user's own handlers do not catch it."""
+
+    def __init__(self, reason: str, site: Site | None = None, *, is_doubtful: bool = False) -> None:
+        super().__init__(reason)
+        self.reason, self.site = reason, site
+        self.is_doubtful = is_doubtful  # the stand-ins or the limits may be to blame, and not the code
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.site.statement.place})" if self.site else self.reason

@@ -1,0 +1,130 @@
+"""Tries settings, widest first, until one gives a verdict, and writes the report."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from os.path import basename
+from typing import Any
+
+import torch
+
+from . import oracles
+from .outline import DEFINITIONS, IMPORTS
+from .parallel import has_several_gpus
+from .plan import SIZE, Setting
+from .request import GATHER, HOOK, Request
+from .run import Run
+from .snippets import snippets
+from .task import Task
+from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Trial
+
+GUESSES = [("real", (SIZE, SIZE)), ("unit", (SIZE, SIZE)), ("unit", ()), ("real", (SIZE,)), ("real", (SIZE,) * 4)]
+WIDE_SECONDS = 4.0
+TOTAL_SECONDS = 15.0
+
+
+def answer(request: Request, device: torch.device) -> dict[str, Any]:
+    try:
+        task = Task(request)
+    except SyntaxError as error:
+        return {"verdict": REJECTED, "reason": f"the new code does not compile: {error.msg} on line {error.lineno}"}
+    if request.new and not task.old.changed and not task.new.changed:
+        return {"verdict": REJECTED, "reason": "the code is unchanged"}
+    if names := task.unbound_names():
+        return {"verdict": REJECTED, "reason": f"`{names[0]}` is no longer defined, but is still used"}
+    outcome, trial = _search(task, device)
+    if outcome.verdict == VERIFIED and (statement := task.unexplained()):
+        reason = f"the repair is right, but no finding explains the change to {statement.place}"
+        outcome = replace(outcome, verdict=INCONCLUSIVE, reason=reason)
+    return {**vars(outcome), **_assumptions(trial), "snippets": snippets(trial)}
+
+
+def _settings(task: Task) -> Iterator[Setting]:
+    starts = list(task.starts())
+    replicas = 2 if task.oracles & {HOOK, GATHER} else 1
+    slices = [*((roots, False) for roots in starts), (starts[-1], True)]
+    for guesses in (GUESSES[:2], GUESSES[2:]):
+        for roots, narrow in slices:
+            for kind, shape in guesses:
+                yield Setting(roots, narrow, shape, kind, replicas=replicas)
+
+
+def _search(task: Task, device: torch.device) -> tuple[Outcome, Trial]:
+    check = oracles.judge if task.request.new else oracles.reproduce
+    started, tried = time.process_time(), []
+    slow: set[Any] = set()
+    for setting in _settings(task):
+        spent = time.process_time() - started
+        if tried and (spent > TOTAL_SECONDS or (setting.roots, setting.narrow) in slow):
+            continue
+        trial = Trial(task, setting, device)
+        outcome = check(trial)
+        if outcome.verdict == VERIFIED:
+            return _confirmed(outcome, trial)
+        if outcome.verdict == REJECTED or outcome.progress >= 6:
+            return outcome, trial
+        if time.process_time() - started - spent > WIDE_SECONDS / 2 and not setting.narrow:
+            slow.add((setting.roots, setting.narrow))
+        tried.append((outcome, trial))
+    return max(tried, key=lambda pair: pair[0].progress)
+
+
+def _confirmed(outcome: Outcome, trial: Trial) -> tuple[Outcome, Trial]:
+    """Where an assumption could as well have gone the other way, the repair has to hold either way."""
+    assert trial.reference
+    setting, others = trial.setting, []
+    if trial.plan.guessed_single:
+        others.append((replace(setting, other_single=True), "if the listed tensors have another plausible shape"))
+    if trial.reference.parallel.calls:
+        replicas = 3 - setting.replicas
+        others.append((replace(setting, replicas=replicas), "on one device" if replicas == 1 else "on two replicas"))
+    for other, circumstance in others:
+        second = Trial(trial.task, other, trial.device)
+        result = oracles.judge(second)
+        if result.verdict == REJECTED and not (second.reference and second.reference.parallel.has_failed):
+            return replace(result, reason=f"{circumstance}, {result.reason}"), second
+    return outcome, trial
+
+
+def _assumptions(trial: Trial) -> dict[str, Any]:
+    run = trial.reference
+    if run is None:
+        return {}
+    notes = []
+    if run.parallel.calls and not has_several_gpus(trial.device):
+        notes.append("DataParallel ran on one device, and on two emulated replicas")
+    if run.excused:
+        notes.append(f"a stand-in took the place of what could not run at {_listed(list(run.excused))}")
+    if trial.plan.steered:
+        notes.append("branches were forced, so that every changed line ran")
+    if trial.device.type == "mps":
+        notes.append("finite differences were taken on the CPU, as MPS has no float64")
+    return {"ran": _lines(run), "stand_ins": _stand_ins(run), "notes": notes}
+
+
+def _listed(places: list[str]) -> str:
+    return ", ".join(places[:3]) + (f" and {len(places) - 3} more" if len(places) > 3 else "")
+
+
+def _stand_ins(run: Run) -> list[str]:
+    roots = [item for item in run.used.values() if item.owner is None and item.code is None]
+    names = dict.fromkeys(item.name for item in sorted(roots, key=lambda item: bool(item.origin)))
+    return [name for name in names if name.replace(".", "_").isidentifier() and name not in ("_", "handle")]
+
+
+def _lines(run: Run) -> str:
+    """For each scope that matters to the verdict, the range from the first line that ran to the last."""
+    ranges: dict[str, dict[str, list[int]]] = {}
+    for each in run.covered:
+        if (each.path, each.scope) in run.task.watched and not isinstance(each.node, (*IMPORTS, *DEFINITIONS)):
+            last = each.node.lineno if each.children else each.region.end[0]
+            ranges.setdefault(each.path, {}).setdefault(each.scope, []).extend([each.node.lineno, last])
+    parts = []
+    for path, scopes in sorted(ranges.items()):
+        spans = sorted((min(lines), max(lines)) for lines in scopes.values())
+        text = ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
+        prefix = f"{basename(path)} " if len(ranges) > 1 else ""
+        parts.append(f"{prefix}{'line' if text.isdigit() else 'lines'} {text}")
+    return ", ".join(parts)

@@ -1,0 +1,219 @@
+"""For each kind of fault: does the old code show it, and does the new code show the cure?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from . import gradient_oracle
+from .compare import Rules, first_difference
+from .differences import fingerprint, graph_of
+from .failure import is_autograd_error, summary
+from .ledger import Complaint
+from .plan import Mode
+from .request import CLIP, EMPTY, FLAG, GATHER, GRADIENT, HOOK, RAISES, RETAINED, TRAINED, UPDATE
+from .run import Run
+from .standin import StandIn, leaves_of
+from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Trial
+
+NO_FAULT = "the old code did not show the fault on the stand-ins"
+
+
+def rules_for(trial: Trial) -> Rules:
+    # CUDA and MPS may multiply matrices in reduced precision.
+    tolerance = 1e-4 if trial.device.type == "cpu" else 5e-3
+    return Rules(tolerance, may_become_number=RETAINED in trial.task.oracles)
+
+
+def judge(trial: Trial) -> Outcome:
+    if unsettled := trial.settle():
+        return unsettled
+    reference, repaired = trial.reference, trial.repaired
+    assert reference and repaired
+    if stop := repaired.stopped:
+        verdict = INCONCLUSIVE if stop.is_doubtful else REJECTED
+        return Outcome(verdict, f"the new code fails: {stop}", [("the code", "", f"raises {stop.reason}")], progress=2)
+    if doubts := [*reference.doubts, *repaired.doubts]:
+        return Outcome(INCONCLUSIVE, doubts[0], progress=5)
+    if difference := first_difference(reference.observer.events, repaired.observer.events, rules_for(trial)):
+        return Outcome(REJECTED, str(difference), [(difference.label, difference.before, difference.after)])
+    outcomes = [CHECKS.get(oracle, _as_meant)(trial, oracle) for oracle in sorted(trial.task.oracles)]
+    for verdict in (REJECTED, INCONCLUSIVE):
+        if failed := next((each for each in outcomes if each.verdict == verdict), None):
+            return failed
+    rows = [row for each in outcomes for row in each.rows]
+    if GRADIENT not in trial.task.oracles and reference.training.firings:
+        values = (f"{run.training.firings[0].value:.4g}" for run in (reference, repaired))
+        rows.insert(0, ("loss", *values))  # type: ignore[arg-type]
+    return Outcome(VERIFIED, rows=rows, reproduced=True)
+
+
+def _shown_fault(trial: Trial, oracle: str) -> tuple[str, str, str] | None:
+    """How the old code as written departs from the old code as meant."""
+    assert trial.reference
+    plain = trial.plain(oracle)
+    if plain.stopped:
+        place = plain.stopped.site.statement.place if plain.stopped.site else "the code"
+        return None if plain.stopped.is_doubtful else (place, f"raises {plain.stopped.reason}", "runs as meant")
+    difference = first_difference(trial.reference.observer.events, plain.observer.events, rules_for(trial))
+    if difference:
+        return difference.label.replace("`", ""), difference.after or difference.problem, difference.before
+    if plain.parallel.hooks_fired != trial.reference.parallel.hooks_fired:
+        return "calls of the hooks", str(plain.parallel.hooks_fired), str(trial.reference.parallel.hooks_fired)
+    if _flags(plain) != _flags(trial.reference):
+        return "trainable tensors", str(len(_flags(plain))), str(len(_flags(trial.reference)))
+    return None
+
+
+def _as_meant(trial: Trial, oracle: str) -> Outcome:
+    """The new code already agrees with the reference, so it remains to see that the old code does not."""
+    assert trial.reference and trial.repaired
+    if oracle in (HOOK, GATHER) and trial.repaired.parallel.hooks_fired < trial.reference.parallel.hooks_fired:
+        return Outcome(REJECTED, "a hook still does not fire for every replica")
+    if oracle == FLAG and _flags(trial.reference) != _flags(trial.repaired):
+        return Outcome(REJECTED, "`requires_grad` does not end up as the old code asks")
+    if row := _shown_fault(trial, oracle):
+        return Outcome(VERIFIED, rows=[row], reproduced=True)
+    return Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
+
+
+def _flags(run: Run) -> list[str]:
+    return sorted(
+        fingerprint(leaf) for leaf in run.leaves.tensors.values() if leaf.requires_grad and FLAG in run.oracles
+    )
+
+
+def _cured(trial: Trial, oracle: str, old: set[Complaint], new: set[Complaint], cure: str) -> Outcome:
+    faulty, still = {each.optimizer for each in old}, {each.optimizer for each in new}
+    claimed = sum(claim.oracle == oracle for claim in trial.task.claims)
+    has_others = any(claim.oracle == oracle for claim in trial.task.request.others)
+    is_cured = len(faulty - still) >= min(claimed, len(faulty)) or (has_others and bool(old - new))
+    if remaining := sorted(new - old) or ([] if is_cured else sorted(new)):
+        verdict = INCONCLUSIVE if has_others else REJECTED
+        return Outcome(
+            verdict, f"the step of {remaining[0].optimizer} {remaining[0].problem}", reproduced=bool(old), progress=5
+        )
+    rows = [(f"step of {each.optimizer}".replace("`", ""), each.problem, cure) for each in sorted(old - new)]
+    return Outcome(VERIFIED, rows=rows[:3], reproduced=True) if rows else Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
+
+
+def _update(trial: Trial, oracle: str) -> Outcome:
+    assert trial.reference and trial.repaired
+    ledger = trial.reference.training.ledger
+    may_drop = ledger.dropped_labels()
+    new = trial.repaired.training.ledger.update_complaints(may_drop)
+    outcome = _cured(trial, oracle, ledger.update_complaints(may_drop), new, "applies exactly the new gradients")
+    if outcome.reason == NO_FAULT or any(not each.called for each in trial.task.faults if not each.children):
+        uncalled = _as_meant(trial, oracle)  # a method without its parentheses
+        plain = trial.plain(oracle).training.ledger.update_complaints(may_drop)
+        if uncalled.verdict != VERIFIED and plain - new:
+            return _cured(trial, oracle, plain, new, "applies exactly the new gradients")
+        return outcome if new - ledger.update_complaints(may_drop) else uncalled
+    return outcome
+
+
+def _clip(trial: Trial, oracle: str) -> Outcome:
+    assert trial.reference and trial.repaired
+    old, new = trial.reference.training.ledger, trial.repaired.training.ledger
+    if UPDATE not in trial.task.oracles:
+        may_drop = old.dropped_labels()
+        if added := sorted(new.update_complaints(may_drop) - old.update_complaints(may_drop)):
+            return Outcome(REJECTED, f"the step of {added[0].optimizer} {added[0].problem}")
+    if len(new.ever_clipped) != len(old.ever_clipped):
+        return Outcome(REJECTED, "other tensors are clipped than before")
+    return _cured(trial, oracle, old.clip_complaints(), new.clip_complaints(), "applies clipped gradients")
+
+
+def _held(value: Any, depth: int = 4) -> list[Tensor]:
+    """The leaves behind a value, through containers and modules."""
+    found: list[Tensor] = []
+    for item in leaves_of(value):
+        if isinstance(item, Tensor):
+            found += graph_of([item])[1]
+        elif isinstance(item, StandIn):
+            found += item.attached()
+        elif isinstance(item, nn.Module) and depth:
+            found += _held([list(item._parameters.values()), list(item._modules.values())], depth - 1)
+            found += _held({name: part for name, part in vars(item).items() if name[:2] != "_m"}, depth - 1)
+    return found
+
+
+def _untrained(run: Run) -> tuple[set[str], int]:
+    """The trainable tensors in use that nothing would move, and the number in use."""
+    training = run.training
+    modules = [each for each in run.instances if isinstance(each, nn.Module)]
+    used = {id(leaf): leaf for leaf in [*training.reached.values(), *([] if training.optimizers else _held(modules))]}
+    if training.optimizers:
+        stepping = [each for each in training.optimizers if any(each is other for other in training.stepped)]
+        held = [each for optimizer in stepping or training.optimizers for each in optimizer.parameters()]
+    else:
+        inner = {id(part) for module in modules for part in _parts(module)}
+        held = [each for module in modules if id(module) not in inner for each in training.tensors(module)]
+    trained = set(map(id, held))
+    return {fingerprint(leaf) for key, leaf in used.items() if key not in trained}, len(used)
+
+
+def _parts(module: nn.Module) -> list[Any]:
+    return [part for part in leaves_of(vars(module)) if isinstance(part, nn.Module)]
+
+
+def _trained(trial: Trial, oracle: str) -> Outcome:
+    assert trial.reference and trial.repaired
+    (old, old_count), (new, new_count) = _untrained(trial.reference), _untrained(trial.repaired)
+    claimed = old & set(map(fingerprint, _held(trial.reference.forgiveness.suspects)))
+    if not claimed and any(claim.oracle == oracle for claim in trial.task.request.others):
+        claimed = old - new
+    claimed = claimed or old
+    if new - (old - claimed):
+        return Outcome(
+            REJECTED, "the loss reaches a trainable tensor that no optimizer would move", reproduced=bool(old)
+        )
+    if new_count < old_count:
+        return Outcome(REJECTED, "the loss reaches fewer trainable tensors than before", reproduced=bool(old))
+    if not claimed:
+        return Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
+    row = (
+        "tensors that would be trained",
+        f"{old_count - len(old)} of {old_count}",
+        f"{new_count - len(new)} of {new_count}",
+    )
+    return Outcome(VERIFIED, rows=[row], reproduced=True)
+
+
+def _left_to_a_person(trial: Trial, oracle: str) -> Outcome:
+    return Outcome(INCONCLUSIVE, "the new code runs, but only its author can say what it should compute", progress=6)
+
+
+CHECKS: dict[str, Callable[[Trial, str], Outcome]] = {
+    GRADIENT: lambda trial, oracle: gradient_oracle.check(trial),
+    UPDATE: _update,
+    CLIP: _clip,
+    TRAINED: _trained,
+    RAISES: _left_to_a_person,
+    EMPTY: _left_to_a_person,
+}
+
+
+def reproduce(trial: Trial) -> Outcome:
+    """Shows a fault for which there is no repair to judge."""
+    if unsettled := trial.settle(with_new=False):
+        return unsettled
+    assert trial.reference
+    oracle, row = min(trial.task.oracles), None
+    runs = [trial.reference]
+    if oracle == EMPTY:
+        runs = [trial.run(trial.task.old, replace(Mode(learns=True), starved=branch)) for branch in (False, True)]
+    errors = [firing for run in runs for firing in run.training.firings if firing.error]
+    if oracle in (GRADIENT, RAISES, EMPTY) and errors and errors[0].error and is_autograd_error(errors[0].error):
+        when = ", when nothing is added" if oracle == EMPTY else ""
+        row = f"backward{when}", f"raises {summary(errors[0].error)}", ""
+    elif oracle in (GRADIENT, RAISES):
+        row = gradient_oracle.lost_gradient(trial)
+    elif oracle not in CHECKS:
+        row = _shown_fault(trial, oracle)
+    if row is None:
+        return Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
+    return Outcome(INCONCLUSIVE, "there is no repair to judge", [(*row[:2], "")], reproduced=True, progress=9)

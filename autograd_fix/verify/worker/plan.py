@@ -1,0 +1,62 @@
+"""The assumptions that every run of one comparison shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .request import Scope
+
+SIZE = 4  # every unknown dimension, because square shapes fit most code
+
+
+class Form(NamedTuple):
+    """What a stand-in turns into."""
+
+    kind: str  # real, unit, index or mask for a tensor; or int, float, shape, sequence, device, dtype, omitted
+    shape: tuple[int, ...] = ()
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.kind in ("real", "unit", "index", "mask")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Which code runs, and the first guesses about its data."""
+
+    roots: tuple[Scope, ...]
+    narrow: bool = False  # only the statements around the repair
+    shape: tuple[int, ...] = (SIZE, SIZE)
+    kind: str = "real"
+    other_single: bool = False  # the second plausible shape for one-element tensors
+    replicas: int = 1
+
+
+@dataclass
+class Plan:
+    """What the runs have learnt so far. It only grows, and runs are compared once it has stopped growing."""
+
+    forms: dict[str, Form] = field(default_factory=dict)
+    excused: dict[str, str] = field(default_factory=dict)  # failures of the old code on stand-ins, and where
+    live: set[str] = field(default_factory=set)  # stand-ins where a gradient starts
+    inputs: set[str] = field(default_factory=set)  # stand-ins that the code itself makes into leaves
+    optimizers: set[str] = field(default_factory=set)
+    free: set[str] = field(default_factory=set)  # names that nothing defines
+    steered: dict[str, list[bool]] = field(default_factory=dict)
+    entries: list[Scope] = field(default_factory=list)  # further functions to call, so that every change runs
+    guessed_single: bool = False
+
+    def size(self) -> int:
+        parts = (self.forms, self.excused, self.live, self.inputs, self.optimizers, self.free, self.entries)
+        return sum(map(len, parts)) + sum(map(len, self.steered.values()))
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How one run treats the code."""
+
+    learns: bool = False  # failures may be added to the plan; only the old code is trusted with that
+    forgiven: frozenset[str] = frozenset()  # oracles whose faults behave as their author meant
+    double: bool = False
+    starved: bool | None = None  # the branch to force at an accumulation that may stay empty

@@ -1,0 +1,220 @@
+"""One execution of the old or the new text."""
+
+from __future__ import annotations
+
+import ast
+import random
+import time
+import zlib
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .calls import call
+from .differences import Differences, Leaves, Recording
+from .entries import run_entries
+from .failure import Stop, summary
+from .forgiveness import Forgiveness
+from .hints import role_of
+from .observe import Observer
+from .operations import stop_for
+from .outline import Statement
+from .parallel import Parallel
+from .plan import Mode, Plan, Setting
+from .program import Program, Site
+from .project import Namespace
+from .request import INPUT_GRADIENT
+from .runtime import Runtime
+from .standin import CODE_SIZE, StandIn, noise
+from .steering import Steering
+from .task import Task
+from .training import Training
+
+MAX_STATEMENTS = 20_000
+MAX_SECONDS = 3.0
+
+
+class Run:
+    def __init__(
+        self,
+        task: Task,
+        program: Program,
+        setting: Setting,
+        plan: Plan,
+        mode: Mode,
+        device: torch.device,
+        recording: Recording | None = None,
+        step: float = 0.0,
+    ) -> None:
+        self.task, self.program, self.setting, self.plan, self.mode = task, program, setting, plan, mode
+        self.device, self.oracles = device, task.oracles
+        self.runtime = Runtime(self)
+        self.observer = Observer(self)
+        self.leaves = Leaves(self)
+        self.differences = Differences(self, recording, step)
+        self.forgiveness = Forgiveness(self)
+        self.parallel = Parallel(self)
+        self.steering = Steering(self)
+        self.training = Training(self)
+        self.retains_gradients = self.forgiveness.anywhere(INPUT_GRADIENT)
+        self.site: Site | None = None
+        self.stopped: Stop | None = None
+        self.signal: BaseException | None = None  # an exception that is meant to reach its handler
+        self.covered: set[Statement] = set()
+        self.failed: set[Statement] = set()
+        self.doubts: list[str] = []
+        self.excused: dict[str, str] = {}
+        self.used: dict[str, StandIn] = {}
+        self.instances: list[Any] = []
+        self.classes: dict[str, type] = {}
+        self.namespaces: dict[str, Namespace] = {}
+        self._weights: dict[str, Tensor] = {}
+        self._names: dict[int, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._deadline = 0.0
+
+    def execute(self) -> Run:
+        torch.set_default_dtype(torch.float64 if self.mode.double else torch.float32)
+        self._deadline = time.process_time() + MAX_SECONDS
+        self.seed("start")
+        try:
+            with torch.enable_grad(), torch.inference_mode(False):
+                if self.device.type == "cpu":
+                    run_entries(self)
+                else:
+                    with self.device:
+                        run_entries(self)
+        except Stop as stop:
+            self.stopped = self.stopped or stop
+        except (Exception, SystemExit, KeyboardInterrupt, GeneratorExit) as error:
+            self.stopped = self.stopped or Stop(summary(error), self.site, is_doubtful=True)
+        finally:
+            torch.set_default_dtype(torch.float32)
+        return self
+
+    def begin(self, site: Site) -> bool:
+        if self.stopped:
+            raise self.stopped
+        if self.count("statements") > MAX_STATEMENTS or time.process_time() > self._deadline:
+            self.stopped = Stop("it takes too long", site, is_doubtful=True)
+            raise self.stopped
+        statement = site.statement
+        if self.setting.narrow and self.task.is_cut_out(statement, self.setting):
+            return False
+        self.site = site
+        self.covered.add(statement)
+        self.steering.rounds.pop(statement, None)
+        return True
+
+    def excuse(
+        self, key: str, site: Site, error: BaseException, *, is_essential: bool | None = None, is_noted: bool = True
+    ) -> None:
+        """Lets a failure pass if the old code had it too, away from the repair. Otherwise the run ends."""
+        if self.stopped:
+            raise self.stopped
+        is_essential = site.is_essential if is_essential is None else is_essential
+        if self.mode.learns and not is_essential:
+            self.plan.excused.setdefault(key, site.statement.place)
+        if key in self.plan.excused and not is_essential:
+            if is_noted:
+                self.excused.setdefault(site.statement.place, summary(error))
+            return
+        if self.program is self.task.new and _is_handled(site.statement):
+            self.signal = error
+            raise error
+        self.stopped = stop_for(self, site, error)
+        raise self.stopped
+
+    def count(self, label: str) -> int:
+        self._counts[label] += 1
+        return self._counts[label] - 1
+
+    def seed(self, operation: str) -> None:
+        """Each operation draws from its own sequence, so that a moved or added statement changes no other's numbers."""
+        seed = zlib.crc32(f"{operation} {self.count(f'seed {operation}')}".encode())
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.manual_seed(seed)
+        if operation == "start":
+            np.random.seed(seed)
+            random.seed(seed)
+
+    def namespace(self, path: str) -> Namespace:
+        if path not in self.namespaces:
+            self.namespaces[path] = Namespace(self, path)
+        return self.namespaces[path]
+
+    def stand_in(self, name: str) -> StandIn:
+        if name not in self.used:
+            self.used[name] = StandIn(self, name, name)
+            self.used[name].is_named = True
+        return self.used[name]
+
+    def undefined(self, namespace: Namespace, name: str) -> StandIn:
+        """A global that nothing defines. Only the new code is not allowed to invent one."""
+        key = f":{name}"
+        if self.program is self.task.old:
+            self.plan.free.add(key)
+        elif key not in self.plan.free:
+            old = self.task.old.outlines.get(namespace.path)
+            known = old is None or any(getattr(node, "id", None) == name for node in ast.walk(old.tree))
+            if not known or (old and name in old.binders and not self.setting.narrow):
+                self.stopped = Stop(f"NameError: name '{name}' is not defined", self.site)
+                raise self.stopped
+        return self.stand_in(name)
+
+    def weight(self, key: str, name: str) -> Tensor:
+        if key not in self._weights:
+            with torch.inference_mode(False):
+                self._weights[key] = nn.Parameter(noise(f"weight {key}", (CODE_SIZE,)))
+        return self.leaves.adopt(self._weights[key], name)
+
+    def enliven(self, item: StandIn, site: Site, *, as_input: bool = False) -> None:
+        """Makes a gradient start at a stand-in, from the next run on."""
+        if item.code is not None and not item.key.endswith("()"):
+            return
+        if as_input and item.code is None:
+            self.plan.inputs.add(item.key)
+        is_criterion = item.role == "loss" and item.is_live
+        if not is_criterion and (not item.is_live or site.is_origin):
+            self.plan.live.add(item.key)
+
+    def christen(self, value: Any, name: str) -> Any:
+        """Lets a value go by the first name that it is bound to."""
+        if not isinstance(value, StandIn):
+            self._names.setdefault(id(value), name)
+            return value
+        if value.is_named:
+            return value
+        role = role_of(name.rpartition(".")[2])
+        if value.code is None and value.key.endswith("()") and value.wrapped is None and role in ("model", "object"):
+            value = StandIn(self, f"{name} = {value.key}", name)  # two networks of one class are two networks
+        value.name, value.is_named = name, True
+        if role and not (value.code is not None and role in ("count", "model", "object", "settings")):
+            value.role = role
+        elif value.role == "model" and value.code is not None:
+            value.role = ""
+        self.used.setdefault(value.key, value)
+        return value
+
+    def name_of(self, optimizer: Any) -> str:
+        return f"`{optimizer.name if isinstance(optimizer, StandIn) else self._names.get(id(optimizer), 'optimizer')}`"
+
+    def call_from_library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        site = self.site
+        assert site
+        try:
+            return call(self, site, function, args, kwargs)
+        finally:
+            self.site = site
+
+
+def _is_handled(statement: Statement) -> bool:
+    """Whether the repair itself put a statement under `try`."""
+    return any(
+        inner.parent and inner.parent.changed and inner.block == "body" and getattr(inner.parent.node, "handlers", None)
+        for inner in (statement, *statement.ancestors())
+    )

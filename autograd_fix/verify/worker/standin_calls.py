@@ -1,0 +1,174 @@
+"""What it means to call a stand-in, or one of its methods."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .access import as_tensor, is_tensor_like
+from .hints import GRAPHLESS_LIBRARIES, is_optimizer, role_of
+from .outline import CUTS
+from .plan import SIZE
+from .program import Site
+from .replacements import GradScaler, bound
+from .standin import StandIn, encode, leaves_of
+
+if TYPE_CHECKING:
+    from .run import Run
+
+Args, Keywords = tuple[Any, ...], dict[str, Any]
+MOVES = frozenset(["to", "cuda", "cpu", "contiguous", "float", "half", "double", "pin_memory"])
+PASS_THROUGH = frozenset(
+    ["compile", "script", "DDP", "FSDP", "prepare", "setup", "setup_module", "unwrap_model", "to_device"]
+)
+PROGRESS_BARS = frozenset(["tqdm", "track", "progress_bar", "log_every", "tqdm_notebook"])
+COLLECTION_METHODS = frozenset(["items", "values", "keys", "copy", "get", "append", "extend", "update", "pop", "index"])
+SCALER_METHODS = frozenset(["scale", "unscale_", "step", "update"])
+
+
+def call_stand_in_method(run: Run, site: Site, receiver: StandIn, name: str, args: Args, kwargs: Keywords) -> Any:
+    """NotImplemented means that the receiver is to be a tensor."""
+    if name in receiver.members and not isinstance(receiver.members[name], StandIn):
+        return run.call_from_library(receiver.members[name], args, kwargs)
+    if name in MOVES and not receiver.is_tensor:
+        return (
+            NotImplemented
+            if any(each in (torch.long, torch.bool) for each in args if isinstance(each, torch.dtype))
+            else receiver
+        )
+    result = _training_method(run, site, receiver, name, args, kwargs)
+    if result is not NotImplemented or name == "backward":
+        return result
+    if name == "size" and receiver.form is None and is_tensor_like(receiver):
+        return SIZE if args or kwargs else receiver.member("shape", ".shape", "shape")
+    if name in ("items", "keys", "values") and not receiver.is_tensor:
+        keys = [key for key in receiver.members if isinstance(key, str)] or ["first", "second"]
+        return getattr({key: receiver.element(key, distinct=True) for key in keys}, name)()
+    if name == "get" and args and isinstance(args[0], str):
+        return receiver.element(args[0], distinct=True)
+    is_tensor_method = callable(getattr(Tensor, name, None)) or callable(getattr(np.ndarray, name, None))
+    if is_tensor_method and name not in COLLECTION_METHODS and (is_tensor_like(receiver) or name in CUTS):
+        if name in ("detach", "requires_grad_"):
+            run.enliven(receiver, site, as_input=name == "requires_grad_" and not site.inside)
+        if name == "detach" and receiver.form and not receiver.is_tensor and not site.is_changed:
+            return receiver.detach()
+        return NotImplemented
+    if name in ("train", "eval"):
+        run.observer.note(f"{site.subject}()", args)
+        return receiver
+    return call_stand_in(run, site, receiver.member(name, f".{name}", f"{receiver.name}.{name}"), args, kwargs)
+
+
+def _training_method(run: Run, site: Site, receiver: StandIn, name: str, args: Args, kwargs: Keywords) -> Any:
+    training = run.training
+    if name in ("backward", "manual_backward") and args and not is_tensor_like(receiver):
+        return training.backward(site, args[0], **kwargs)
+    if name in ("parameters", "named_parameters"):
+        receiver.role = "model"
+        weights = receiver.parameters()
+        return iter(weights if name == "parameters" else [(f"weight{n}", each) for n, each in enumerate(weights)])
+    if name == "requires_grad_" and (receiver.role == "model" or f"{receiver.key}()" in run.plan.live):
+        for weight in receiver.parameters():
+            weight.requires_grad_(*map(bool, args), **kwargs)
+        return receiver
+    if name in ("clip_grad_norm_", "clip_grad_value_") and args:
+        return training.clip(getattr(nn.utils, name), *args, **kwargs)
+    if "scaler" in receiver.name.lower() and name in SCALER_METHODS:
+        scaler = receiver.members.setdefault(GradScaler, bound(run, GradScaler, "GradScaler")())
+        if name == "scale" and not isinstance(args[0], Tensor):
+            args = (as_tensor(run, args[0], ()),) if isinstance(args[0], StandIn) else args
+        return args[0] if name == "scale" and not isinstance(args[0], Tensor) else getattr(scaler, name)(*args[:1])
+    steps = is_optimizer(receiver.name) and "sched" not in receiver.name.lower()
+    if name == "zero_grad" and not steps and (receiver.role == "model" or f"{receiver.key}()" in run.plan.live):
+        return training.zero_grad(receiver.parameters())
+    if name == "zero_grad" or (name == "step" and (steps or receiver.key in run.plan.optimizers)):
+        run.plan.optimizers.add(receiver.key)
+        if name == "zero_grad":
+            return training.zero_grad(training.parameters_of(receiver))
+        closure = args[0] if args else kwargs.get("closure")
+        return training.step(receiver, closure if isinstance(closure, FunctionType) else None)
+    return NotImplemented
+
+
+def call_stand_in(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Keywords) -> Any:
+    name = callee.name.rpartition(".")[2]
+    if len(args) == 1 and not kwargs and isinstance(args[0], FunctionType | type) and not site.is_discarded:
+        return args[0]  # a decorator
+    if name in PASS_THROUGH and args and not site.is_discarded:
+        return args[0] if len(args) == 1 or name not in ("prepare", "setup") else args
+    if name in ("backward", "manual_backward") and args:
+        return run.training.backward(site, args[0], **kwargs)
+    run.used.setdefault(callee.key, callee)
+    if site.is_changed and not site.is_discarded and name not in CUTS:
+        run.doubts.append(
+            f"the change is to a call of `{callee.name}`, which did not really run ({site.statement.place})"
+        )
+    run.observer.called(site, callee, [*args, kwargs] if kwargs else list(args))
+    result = _result(run, site, callee, args, kwargs)
+    if name in PROGRESS_BARS and args and not isinstance(args[0], int | str):
+        result.wrapped = args[0]
+    elif name == "trange":
+        result.wrapped = range(*[SIZE if isinstance(each, StandIn) else each for each in args])
+    elif name == "scale_loss" and args:
+        result.wrapped = as_tensor(run, args[0], ()) if isinstance(args[0], StandIn) else args[0]
+    return run.differences.after(site, name, {0: callee, **dict(enumerate(args, 1))}, result)
+
+
+def _result(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Keywords) -> StandIn:
+    name, key = callee.name.rpartition(".")[2], f"{callee.key}()"
+    is_class = (name[:1].isupper() and len(name) > 1 and not callee.is_named) or (callee.origin and name[:1].isupper())
+    inputs = [*args, *kwargs.values()]
+    is_model = callee.role == "model" or (
+        callee.owner is not None and callee.owner.role == "model" and callee.role != "object"
+    )
+    if is_model and not is_class and not site.is_discarded and not callee.origin and _has_data(inputs):
+        run.plan.live.add(key)
+    if is_class or site.is_discarded:
+        result = StandIn(run, key, name)
+        result.role = "object" if is_class and result.role not in ("model", "loss") else result.role
+        return result
+    extras: list[Any] = [callee.code] if callee.code is not None else []
+    code, batch = encode(run, callee.key, [inputs, extras, callee.attached() if is_model else []])
+    if callee.origin in GRAPHLESS_LIBRARIES:
+        if code is not None and code.requires_grad:
+            error = RuntimeError(f"`{callee.name}` cannot take a tensor that requires grad")
+            run.excuse(f"autograd {name} in {site.statement.key}", site, error)
+        code = None if code is None else code.detach()
+    elif key in run.plan.live:
+        weight = run.weight(key, callee.name)
+        code = weight.sin() if code is None else code * (1 + weight / 2) + weight
+    if code is not None and name == "sample":
+        code = code.detach()
+    seed = key if code is not None and _has_data(inputs) else f"{key} {run.count(key)}"
+    is_settings = role_of(name) == "settings" or "args" in name.lower() or "config" in name.lower()
+    result = StandIn(
+        run, key, f"{callee.name}()", seed=seed, code=None if is_settings or not _carries(code, inputs) else code
+    )
+    result.batch, result.origin = batch if batch and batch <= 256 else None, ""
+    result.role = (
+        "settings"
+        if is_settings
+        else {"model": "", "object": "", "count": "", "rate": ""}.get(callee.role, callee.role)
+    )
+    return result
+
+
+def _carries(code: Tensor | None, inputs: list[Any]) -> bool:
+    """Whether a result has to remember what it was computed from."""
+    if code is None:
+        return False
+    computed = (isinstance(each, Tensor | np.ndarray | float) or getattr(each, "code", None) is not None
+                or getattr(each, "is_tensor", False) is True for each in leaves_of(inputs))  # fmt: skip
+    return code.requires_grad or not torch.is_grad_enabled() or any(computed)
+
+
+def _has_data(inputs: list[Any]) -> bool:
+    return any(
+        isinstance(each, Tensor)
+        or (isinstance(each, StandIn) and each.role not in ("settings", "object", "count", "device"))
+        for each in leaves_of(inputs)
+    )

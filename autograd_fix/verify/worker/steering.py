@@ -1,0 +1,116 @@
+"""Shortens loops, and forces branches so that every statement which matters runs."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from .outline import FUNCTIONS, LOOPS, Statement, plain_text
+from .program import Site
+from .request import CLIP, EMPTY, UPDATE
+
+if TYPE_CHECKING:
+    from .run import Run
+
+EXITS = (ast.Return, ast.Continue, ast.Break)
+LONG_LOOP = 12
+MAX_ITERATIONS = 200
+
+
+def _key(site: Site) -> str:
+    if isinstance(site.node, ast.IfExp):
+        return f"{site.statement.scope}: {plain_text(site.node.test)}"
+    return site.statement.key
+
+
+class Steering:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.taken: dict[str, set[bool]] = {}
+        self.rounds: dict[Statement, int] = {}
+
+    def _starves(self, site: Site) -> bool:
+        if self.run.mode.starved is None:
+            return False
+        faults = (fault for fault, oracle in self.run.program.faults if oracle == EMPTY)
+        return site.statement in self.run.program.statements_at(faults)
+
+    def branch(self, site: Site, natural: bool) -> bool:
+        key = _key(site)
+        if self._starves(site):
+            return bool(self.run.mode.starved)
+        if forced := self.run.plan.steered.get(key):
+            natural = forced[self.run.count(f"branch {key}") % len(forced)]
+        self.taken.setdefault(key, set()).add(natural)
+        return natural
+
+    def again(self, site: Site, natural: bool) -> bool:
+        statement = site.statement
+        done = self.rounds[statement] = self.rounds.get(statement, -1) + 1
+        is_forced = statement.key in self.run.plan.steered
+        result = (natural or is_forced) and done < (self._limit(statement) or 4) and not self._starves(site)
+        self.taken.setdefault(statement.key, set()).add(result)
+        return result
+
+    def _limit(self, loop: Statement) -> int | None:
+        depth = self.run.task.depth(loop, self.run.program)
+        if depth is None:
+            return None
+        return 2 if depth > 1 else 4 if self.run.oracles & {UPDATE, CLIP} else 3
+
+    def iterate(self, site: Site, items: Iterator[Any], size: int | None, counts: bool) -> Iterator[Any]:
+        statement = site.statement
+        if self._starves(site):
+            return
+        is_statement = isinstance(site.node, ast.For)
+        limit = self._limit(statement) if is_statement else None
+        if limit is None:
+            limit = 3 if size is not None and size > LONG_LOOP and (counts or size > MAX_ITERATIONS) else MAX_ITERATIONS
+        taken = self.taken.setdefault(statement.key, set()) if is_statement else set()
+        is_empty = True
+        for item in itertools.islice(items, limit):
+            is_empty = False
+            taken.add(True)
+            yield item
+        taken.add(False)
+        if is_empty and is_statement and statement.key in self.run.plan.steered:
+            yield from range(2) if counts else itertools.islice(self.run.stand_in(f"items of {statement.key}"), 2)
+
+    def aim_at(self, statement: Statement, visited: set[Statement]) -> bool:
+        """Adds to the plan what might make a statement run next time. False if nothing is left to try."""
+        if statement in visited:
+            return False
+        visited.add(statement)
+        task, run = self.run.task, self.run
+        for test, direction in _conditions(statement):
+            taken = self.taken.get(test.key)
+            if taken is not None and direction not in taken and test.key in task.common_tests(test.path):
+                forced = run.plan.steered.setdefault(test.key, [])
+                if direction not in forced:
+                    forced.append(direction)
+                    return True
+        function = next((up for up in statement.ancestors() if isinstance(up.node, FUNCTIONS)), None)
+        if function is None or any(child in run.covered for child in function.children):
+            return False
+        assert isinstance(function.node, FUNCTIONS)
+        statements = [each for outline in run.program.outlines.values() for each in outline.statements]
+        callers = [each for each in statements if function.node.name in each.called and each not in run.covered]
+        return any(self.aim_at(caller, visited) for caller in callers if not task.is_cut_out(caller, run.setting))
+
+
+def _conditions(statement: Statement) -> Iterator[tuple[Statement, bool]]:
+    """The tests that decide whether a statement runs, innermost first, each with the outcome that lets it."""
+    for inner in (statement, *statement.ancestors()):
+        parent = inner.parent
+        if isinstance(inner.node, FUNCTIONS) or parent is None:
+            return
+        earlier = [each for each in parent.children[: parent.children.index(inner)] if each.block == inner.block]
+        for guard in (each for sibling in reversed(earlier) for each in sibling.walk() if each.scope == inner.scope):
+            if isinstance(guard.node, ast.If):
+                exits = {each.block for each in guard.children if isinstance(each.node, EXITS)}
+                if len(exits) == 1:
+                    yield guard, "body" not in exits
+        if isinstance(parent.node, ast.If) or (isinstance(parent.node, LOOPS) and inner.block == "body"):
+            yield parent, inner.block == "body"

@@ -1,0 +1,254 @@
+"""Backward calls, clipping and optimizer steps, observed while the weights stay where they are."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .access import as_tensor
+from .differences import graph_of
+from .hints import initials
+from .ledger import Ledger
+from .operations import Operation
+from .program import Site
+from .replacements import Optimizer, stand_ins_of
+from .request import CLIP, GRADIENT, INPUT_GRADIENT, TRAINED, UPDATE
+from .standin import StandIn, fold, leaves_of, noise
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+@dataclass
+class Firing:
+    """One use of a loss."""
+
+    site: Site
+    value: float
+    size: int
+    error: BaseException | None = None
+    slopes: dict[str, float] = field(default_factory=dict)  # the gradient along each leaf's direction, by fingerprint
+    names: dict[str, str] = field(default_factory=dict)
+
+
+class Training:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.firings: list[Firing] = []
+        self.losses: list[Any] = []
+        self.errors: list[tuple[Site, Exception]] = []  # what autograd refused before any backward call
+        self.optimizers: list[Any] = []
+        self.stepped: list[Any] = []
+        self.reached: dict[int, Tensor] = {}
+        self.ledger = Ledger()
+        self.scale = 1.0
+
+    def tensors(self, given: Any) -> list[Tensor]:
+        """The weights that a module, a stand-in or a collection of them stands for."""
+        if isinstance(given, Tensor):
+            return [given]
+        if isinstance(given, nn.Module):
+            return [*given.parameters(), *(each for part in stand_ins_of(given) for each in part.parameters())]
+        if isinstance(given, StandIn):
+            if given.is_tensor or (given.role != "model" and self.run.leaves.tensors and given.is_live):
+                return [as_tensor(self.run, given)]
+            return given.parameters()
+        return [tensor for item in given for tensor in self.tensors(item)] if hasattr(given, "__iter__") else []
+
+    def parameters_of(self, optimizer: Any) -> list[Tensor]:
+        if isinstance(optimizer, Optimizer):
+            return optimizer.parameters()
+        self.run.plan.optimizers.add(optimizer.key)
+        taken = {id(each) for other in self.optimizers for each in other.parameters()}
+        leaves = self.run.leaves
+        free = [each for each in leaves.natural() if isinstance(each, nn.Parameter) and id(each) not in taken]
+        if len(self.run.plan.optimizers) > 1 and (marks := initials(optimizer.name)):
+            return [each for each in free if marks & initials(leaves.names.get(id(each), ""))] or free
+        return free
+
+    def backward(self, site: Site, tensors: Any = None, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
+        gradient = kwargs.get("grad_tensors", gradient)
+        retain = bool(args[0] if args else kwargs.get("retain_graph", kwargs.get("create_graph", False)))
+        self._use(site, kwargs.get("loss", tensors), gradient, retain=retain, is_call=True)
+
+    def grad(self, site: Site, outputs: Any, inputs: Any, grad_outputs: Any = None, *args: Any, **kwargs: Any) -> Any:
+        run = self.run
+        inputs = inputs if isinstance(inputs, Tensor | StandIn) else list(inputs)
+        for item in leaves_of(inputs):
+            if isinstance(item, StandIn):
+                run.enliven(item, site, as_input=True)
+        if GRADIENT in run.oracles and site.statement.key in run.task.sink_keys and not kwargs.get("create_graph"):
+            self._use(site, outputs, grad_outputs, retain=True, is_call=True, deposits=False)
+            wanted = [as_tensor(run, item) if isinstance(item, StandIn) else item for item in leaves_of(inputs)]
+            return tuple(noise("gradient", tuple(item.shape), item) for item in wanted)
+        if isinstance(outputs, StandIn):
+            outputs = as_tensor(run, outputs, () if grad_outputs is None else None)
+        if run.forgiveness.anywhere(INPUT_GRADIENT) and not args:
+            kwargs["retain_graph"] = True
+        return Operation(run, site, torch.autograd.grad)(outputs, inputs, grad_outputs, *args, **kwargs)
+
+    def returned(self, site: Site, value: Any) -> None:
+        """A value that a caller who is out of sight would backpropagate."""
+        route = self.run.task.returned_sinks.get((site.statement.path, site.statement.scope))
+        if route is not None:
+            try:
+                for step in route:
+                    value = value[step]
+            except (LookupError, TypeError):
+                return
+            self.use_result(site, value)
+
+    def use_result(self, site: Site, value: Any) -> None:
+        if any(isinstance(item, Tensor | StandIn | float | np.floating) for item in leaves_of(value)):
+            self._use(site, value, None, retain=True, is_call=False, deposits=False)
+
+    def _use(self, site: Site, loss: Any, gradient: Any, *, retain: bool, is_call: bool, deposits: bool = True) -> None:
+        run = self.run
+        self.losses += leaves_of(loss)
+        total, size = self._total(site, loss, gradient, is_call)
+        firing = Firing(site, float(total.detach()) / self.scale, size)
+        self.firings.append(firing)
+        run.observer.note("the loss", [firing.value, size])
+        nodes, reached = graph_of([total])
+        for leaf in reached:
+            run.leaves.touch(leaf)
+        if run.differences.recording is not None and not run.differences.step:
+            run.differences.recording.targets |= {run.leaves.print_of(leaf) for leaf in run.leaves.natural()}
+        run.parallel.before_backward(nodes)
+        run.forgiveness.before_backward()
+        found = {} if run.differences.step else self._gradients(firing, total, retain, is_call)
+        self._measure(firing, found)
+        if deposits:
+            self._deposit(site, self._invented() if GRADIENT in run.oracles or firing.error else found)
+        self.scale = 1.0
+
+    def _total(self, site: Site, loss: Any, gradient: Any, is_call: bool) -> tuple[Tensor, int]:
+        """One number from whatever is backpropagated. A result that is not a scalar gets fixed random weights."""
+        total, size = torch.zeros(()), 0
+        given = list(leaves_of(gradient))
+        for position, item in enumerate(leaves_of(loss)):
+            if isinstance(item, StandIn):
+                item = as_tensor(self.run, item, () if is_call and gradient is None else None)
+            elif isinstance(item, float | int | np.floating | np.ndarray) and (is_call or not isinstance(item, int)):
+                item = torch.tensor(item, dtype=torch.get_default_dtype())
+            if not isinstance(item, Tensor) or not (is_call or item.is_floating_point()):
+                continue
+            weights = given[position] if position < len(given) else None
+            if isinstance(weights, StandIn) or (isinstance(weights, Tensor) and weights.numel() != item.numel()):
+                weights = None
+            if weights is None and item.numel() != 1:
+                if is_call and gradient is None:
+                    error = RuntimeError("grad can be implicitly created only for scalar outputs")
+                    self.run.excuse(f"backward{tuple(item.shape)}", site, error, is_essential=False)
+                weights = 1 + noise(f"weights {position}", tuple(item.shape)) / 2
+            with torch.enable_grad():
+                total = total + (item if weights is None else item * weights.detach().reshape(item.shape)).sum()
+            size += item.numel()
+        return total, size
+
+    def _gradients(self, firing: Firing, total: Tensor, retain: bool, is_call: bool) -> dict[int, Tensor]:
+        """What backward adds to each leaf, taken out of `.grad` again."""
+        run, leaves = self.run, self.run.leaves.tensors
+        if not total.requires_grad and not is_call:
+            return {}
+        kept = {key: leaf.grad for key, leaf in leaves.items()}
+        for leaf in leaves.values():
+            leaf.grad = None
+        try:
+            total.backward(retain_graph=retain or run.forgiveness.anywhere(INPUT_GRADIENT))  # type: ignore[no-untyped-call]
+        except RuntimeError as error:
+            firing.error = error
+        found = {key: leaf.grad for key, leaf in leaves.items() if leaf.grad is not None}
+        for key, leaf in leaves.items():
+            leaf.grad = kept.get(key)
+        if firing.error and not run.task.expects_error(run):
+            key = f"backward {str(firing.error)[:40]} in {firing.site.statement.key}"
+            run.excuse(key, firing.site, firing.error, is_essential=False)
+        return {key: value.to_dense() for key, value in found.items()}
+
+    def _measure(self, firing: Firing, found: dict[int, Tensor]) -> None:
+        leaves = self.run.leaves
+        self.reached |= {key: leaves.tensors[key] for key in found}
+        natural = {key: value for key, value in found.items() if key not in leaves.artificial}
+        if self.run.mode.double:
+            for key, value in natural.items():
+                name = leaves.print_of(leaves.tensors[key])
+                slope = float((value * leaves.direction(leaves.tensors[key])).sum()) / self.scale
+                firing.slopes[name] = firing.slopes.get(name, 0.0) + slope
+                firing.names[name] = leaves.names.get(key, "")
+        elif not self.run.oracles & {GRADIENT, INPUT_GRADIENT, TRAINED}:
+            self.run.observer.note("the gradient", _summed(natural.values()))
+
+    def _invented(self) -> dict[int, Tensor]:
+        """Where the repair changes the gradient, the code that reads `.grad` gets the same made-up one in every run."""
+        seed = f"gradient {len(self.firings)}"
+        for tensor in self.run.forgiveness.computed():
+            tensor.grad = noise(seed, tuple(tensor.shape), tensor)
+        leaves = [each for each in self.run.leaves.tensors.values() if each.requires_grad and each.is_floating_point()]
+        return {id(leaf): noise(seed, tuple(leaf.shape), leaf) * self.scale / 8 for leaf in leaves}
+
+    def _deposit(self, site: Site, found: dict[int, Tensor]) -> None:
+        leaves = [self.run.leaves.tensors[key] for key in found]
+        if self.run.forgiveness.anywhere(UPDATE):
+            self.ledger.clear_after_manual_steps(leaves)
+        self.ledger.backward(site.statement.key, leaves, is_scaled=self.scale != 1)
+        for leaf in leaves:
+            leaf.grad = found[id(leaf)] if leaf.grad is None else leaf.grad.add_(found[id(leaf)])
+
+    def zero_grad(self, parameters: list[Tensor], set_to_none: Any = True) -> None:
+        if UPDATE not in self.run.oracles:
+            self.run.observer.note("the calls of zero_grad()", None, may_grow=self.run.oracles & {INPUT_GRADIENT})
+        for parameter in parameters:
+            parameter.grad = None if set_to_none or parameter.grad is None else parameter.grad.zero_()
+
+    def unscale(self, optimizer: Any) -> None:
+        self.ledger.unscale(self.parameters_of(optimizer))
+
+    def clip(self, function: Any, parameters: Any = (), *args: Any, **kwargs: Any) -> Any:
+        tensors = self.tensors(parameters)
+        args, kwargs = [_number(each) for each in args], {key: _number(each) for key, each in kwargs.items()}  # type: ignore[assignment]
+        self.run.observer.note_once("how gradients are clipped", [function.__name__, *args, *kwargs.values()])
+        norm = function(tensors, *args, **kwargs)
+        self.ledger.clip(tensors)
+        return torch.ones(()) if self.run.oracles & {CLIP, UPDATE, TRAINED} else norm
+
+    def step(self, optimizer: Any, closure: Any = None) -> Any:
+        name, loss = self.run.name_of(optimizer), None
+        self.stepped.append(optimizer)
+        for _ in range(2 if closure and "LBFGS" in type(optimizer).__name__ else 1):
+            with torch.enable_grad():
+                loss = closure and closure()
+            parameters = self.parameters_of(optimizer)
+            self.ledger.step(name, parameters)
+            applied = [each for each in parameters if each.grad is not None]
+            is_compared = not self.run.oracles & {UPDATE, CLIP, TRAINED}
+            gradients = [each.grad for each in applied if id(each) not in self.run.leaves.artificial]
+            self.run.observer.note(f"the steps of {name}", _summed(gradients) if is_compared else None)
+            with torch.no_grad():
+                for parameter in applied:
+                    parameter.add_(0)  # as a real step does, this makes older graphs stale
+        return loss
+
+    def wrote(self, tensor: Any) -> None:
+        """A write into a leaf that has a gradient is a step made by hand."""
+        if isinstance(tensor, Tensor) and UPDATE in self.run.oracles and tensor.numel():
+            for leaf in self.run.leaves.natural():
+                if leaf.grad is not None and leaf.data_ptr() == tensor.data_ptr():
+                    self.ledger.manual_step(leaf)
+
+    def read_gradient(self, site: Site, tensor: Tensor) -> None:
+        if not isinstance(tensor, nn.Parameter) and isinstance(site.node, ast.Attribute):
+            self.ledger.read(tensor)
+
+
+def _number(value: Any) -> Any:
+    return value.number("float") if isinstance(value, StandIn) else value
+
+
+def _summed(gradients: Any) -> Tensor:
+    return sum((fold(each.detach(), str(each.shape)) for each in gradients), torch.zeros(8))
