@@ -1,0 +1,4 @@
+from autograd_fix.cli import main
+
+if __name__ == "__main__":
+    main()

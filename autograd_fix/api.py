@@ -1,0 +1,86 @@
+"""The public functions. The command line does the same through `open_repairer`, `scan` and `Session`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from autograd_fix.applying import Listener, Session
+from autograd_fix.batch import scan
+from autograd_fix.checking import Checker
+from autograd_fix.planning import Policy
+from autograd_fix.repairing import RealRun, Repairer
+from autograd_fix.results import Report
+from autograd_fix.sources.discovery import discover
+from autograd_fix.sources.settings import Configuration
+from autograd_fix.sources.workspace import Workspace
+
+StrPath = str | os.PathLike[str]
+
+
+def check(
+    paths: StrPath | Iterable[StrPath] = ".",
+    *,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    jobs: int = 1,
+) -> Report:
+    """Find the mistakes in files and folders. None of their code runs, and torch is not imported."""
+    return scan(_checker(paths, select, ignore, exclude), repairs=True, jobs=jobs).report
+
+
+def apply(
+    paths: StrPath | Iterable[StrPath] = ".",
+    *,
+    write: bool = False,
+    unsafe_fixes: bool = False,
+    accept_inconclusive: bool = False,
+    verify: bool = True,
+    device: str | None = None,
+    python: StrPath | None = None,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    jobs: int = 1,
+) -> Report:
+    """Verify the repair of each mistake and, with `write=True`, write those that pass."""
+    checker = _checker(paths, select, ignore, exclude)
+    found = scan(checker, repairs=False, jobs=jobs)
+    interpreter = None if python is None else Path(python)
+    with open_repairer(checker.selection.configuration, verify, device, interpreter) as repairer:
+        policy = Policy(unsafe_fixes, accept_inconclusive)
+        return Session(checker, Workspace(), repairer, policy, Listener(), write).run(found)
+
+
+@contextmanager
+def open_repairer(
+    configuration: Configuration, verify: bool, device: str | None, python: Path | None, run: str | None = None
+) -> Iterator[Repairer]:
+    if not verify:
+        yield Repairer(configuration, None)
+        return
+    from autograd_fix.verify.verifier import Verifier
+
+    real_run: RealRun | None = None
+    if run is not None:
+        from autograd_fix.verify.real_run import verify_by_running
+
+        real_run = partial(verify_by_running, run, Path.cwd(), device=device, python=python)
+    with Verifier(device=device, python=python) as verifier:
+        yield Repairer(configuration, verifier, real_run)
+
+
+def _checker(
+    paths: StrPath | Iterable[StrPath], select: Iterable[str], ignore: Iterable[str], exclude: Iterable[str]
+) -> Checker:
+    named = [paths] if isinstance(paths, str | os.PathLike) else paths
+    configuration = Configuration(_listed(select), _listed(ignore), _listed(exclude))
+    return Checker(discover(map(Path, named), configuration))
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,61 @@
+"""`autograd-fix apply`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from autograd_fix.cli import options
+from autograd_fix.errors import UsageError
+from autograd_fix.report.formats import OutputFormat
+
+
+def apply(
+    paths: options.Paths = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Write without asking.")] = False,
+    diff: Annotated[bool, typer.Option("--diff", help="Write nothing; print a patch for `git apply`.")] = False,
+    unsafe_fixes: Annotated[
+        bool, typer.Option("--unsafe-fixes", help="Also repair code that may be meant as it is.")
+    ] = False,
+    accept_inconclusive: Annotated[
+        bool, typer.Option("--accept-inconclusive", help="Also take repairs that could not be verified.")
+    ] = False,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Take repairs without verifying them.")] = False,
+    device: options.Device = None,
+    python: options.Python = None,
+    run: options.Run = None,
+    save_snippets: options.SaveSnippets = None,
+    select: options.Select = None,
+    ignore: options.Ignore = None,
+    exclude: options.Exclude = None,
+    output_format: options.Format = OutputFormat.TEXT,
+    output_file: options.OutputFile = None,
+    stdin_filename: options.StdinFilename = None,
+    jobs: options.Jobs = None,
+) -> None:
+    """Show, verify and write repairs.
+
+    On a terminal it asks before each repair. Elsewhere it only previews, unless you give --yes.
+
+    Exit status: 0 nothing left, 1 findings left, 2 error.
+    """
+    from autograd_fix.api import open_repairer
+    from autograd_fix.cli.apply_run import ApplyRun
+    from autograd_fix.cli.inputs import gather
+    from autograd_fix.planning import Policy
+
+    if diff and yes:
+        raise UsageError("--diff writes nothing, so it cannot go with --yes")
+    if diff and output_format is not OutputFormat.TEXT:
+        raise UsageError("--diff prints a patch, so it cannot go with --output-format")
+    for name, value in (("--run", run), ("--save-snippets", save_snippets)):
+        if no_verify and value is not None:
+            raise UsageError(f"{name} is part of verifying, so it cannot go with --no-verify")
+    inputs = gather(paths, stdin_filename, select, ignore, exclude, output_file)
+    scan = inputs.scan(jobs, repairs=False)
+    verify = not no_verify and bool(scan.groups)
+    with open_repairer(inputs.checker.selection.configuration, verify, device, python, run) as repairer:
+        job = ApplyRun(inputs, yes, diff, output_format, output_file, save_snippets)
+        report = job.run(scan, repairer, Policy(unsafe_fixes, accept_inconclusive))
+    raise typer.Exit(report.exit_status)

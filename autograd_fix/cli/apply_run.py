@@ -1,0 +1,101 @@
+"""Where the output of `apply` goes: a dialogue, a preview, a patch, a report, or repaired text for a pipe."""
+
+from __future__ import annotations
+
+import re
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TextIO
+
+from autograd_fix.applying import Session
+from autograd_fix.batch import Scan
+from autograd_fix.cli.dialogue import Dialogue
+from autograd_fix.cli.inputs import Inputs
+from autograd_fix.cli.output import emit, say, say_errors, write_output
+from autograd_fix.planning import Policy
+from autograd_fix.repairing import Repairer
+from autograd_fix.report.concise import concise_line, position
+from autograd_fix.report.diffs import patch
+from autograd_fix.report.escaping import count
+from autograd_fix.report.formats import OutputFormat
+from autograd_fix.report.summary import summary
+from autograd_fix.results import FileError, Report, Status
+from autograd_fix.snippets import save_snippets
+from autograd_fix.sources.source import Source, SourceError
+from autograd_fix.sources.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class ApplyRun:
+    inputs: Inputs
+    yes: bool
+    diff: bool
+    output_format: OutputFormat
+    output_file: Path | None
+    snippet_folder: Path | None
+
+    def run(self, scan: Scan, repairer: Repairer, policy: Policy) -> Report:
+        piped = self.inputs.piped is not None
+        filtering = piped and self.yes  # standard output then carries the repaired text
+        ask = not (self.yes or self.diff or piped) and sys.stdin.isatty() and sys.stdout.isatty()
+        stream: TextIO = sys.stderr if filtering else sys.stdout
+        streaming = self.output_format is OutputFormat.TEXT and self.output_file is None and not self.diff
+        dialogue = Dialogue(stream if streaming else sys.stderr if ask else None, ask)
+        self.inputs.checker.selection.edits_named_only = filtering
+        workspace = Workspace(self.inputs.unsaved)
+        session = Session(self.inputs.checker, workspace, repairer, policy, dialogue, (self.yes or ask) and not piped)
+        try:
+            report = session.run(scan)
+        finally:
+            dialogue.status.clear()
+        changes = session.workspace.changes_since(session.original)
+        if filtering:
+            report = self._pass_on(report, changes)
+        report = self._save_snippets(report)
+        if self.diff:
+            self._print_patch(report, changes)
+        elif streaming:
+            for result in report.findings:
+                if not dialogue.has_shown(result):
+                    print(concise_line(result), file=stream, flush=True)
+            say_errors(report)
+        else:
+            emit(report, self.output_format, self.output_file, stream)
+        for line in summary(report):
+            say(line)
+        if ready := sum(result.status is Status.READY for result in report.findings):
+            repairs = count(ready, "repair")
+            say(f"The patch holds {repairs}." if self.diff else f"This was a preview. Add --yes to write {repairs}.")
+        return report
+
+    def _pass_on(self, report: Report, changes: list[tuple[Source, Source]]) -> Report:
+        write_output(changes[0][1].encode() if changes else self.inputs.piped or b"", None)
+        results = (replace(r, status=Status.REPAIRED) if r.status is Status.READY else r for r in report.findings)
+        return replace(report, findings=tuple(results))
+
+    def _print_patch(self, report: Report, changes: list[tuple[Source, Source]]) -> None:
+        content, folder = patch(changes)
+        write_output(content, self.output_file)
+        for result in report.findings:
+            if result.status is Status.OPEN:
+                say(f"not in the patch: {concise_line(result)}")
+        say_errors(report)
+        if folder != Path.cwd().resolve():
+            say(f"Run `git apply` in {folder}, since the patch reaches outside the working folder.")
+
+    def _save_snippets(self, report: Report) -> Report:
+        if self.snippet_folder is None:
+            return report
+        saved = 0
+        for result in report.findings:
+            if result.verification and result.verification.snippets:
+                name = re.sub(r"[^\w.]+", "-", position(result.location).replace("../", ""))
+                try:
+                    save_snippets(self.snippet_folder / f"{name[-150:]}-{result.rule}", result.verification)
+                except SourceError as error:
+                    return replace(report, errors=(*report.errors, FileError(error.path, error.cause)))
+                saved += 1
+        if saved:
+            say(f"Saved the snippets of {count(saved, 'finding')} in {self.snippet_folder}.")
+        return report

@@ -1,0 +1,63 @@
+"""From the command line's paths and options to the files that are checked."""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from autograd_fix.batch import Scan, scan
+from autograd_fix.checking import Checker
+from autograd_fix.cli.options import names
+from autograd_fix.cli.progress import ProgressBar
+from autograd_fix.errors import UsageError
+from autograd_fix.sources.decoding import decode
+from autograd_fix.sources.discovery import discover
+from autograd_fix.sources.limits import MAX_NOTEBOOK_BYTES
+from autograd_fix.sources.settings import Configuration
+from autograd_fix.sources.source import Source, SourceError
+
+
+@dataclass(frozen=True)
+class Inputs:
+    checker: Checker
+    unsaved: tuple[Source, ...] = ()
+    piped: bytes | None = None  # what came on standard input
+
+    def scan(self, jobs: int | None, *, repairs: bool) -> Scan:
+        bar = ProgressBar(len(self.checker.selection.files))
+        try:
+            return scan(self.checker, repairs=repairs, jobs=jobs, unsaved=self.unsaved, progress=bar.advance)
+        finally:
+            bar.clear()
+
+
+def gather(
+    paths: list[str] | None,
+    stdin_filename: Path | None,
+    select: list[str] | None,
+    ignore: list[str] | None,
+    exclude: list[str] | None,
+    output_file: Path | None,
+) -> Inputs:
+    if output_file is not None and output_file.suffix in (".py", ".ipynb"):
+        raise UsageError(f"--output-file is for the report, and would overwrite {output_file}")
+    configuration = Configuration(names(select), names(ignore), names(exclude))
+    if stdin_filename is None and "-" not in (paths or ()):
+        return Inputs(Checker(discover(map(Path, paths or ["."]), configuration)))
+    if paths and paths != ["-"]:
+        raise UsageError("standard input cannot be checked together with other paths")
+    path = Path(os.path.abspath(stdin_filename or "stdin.py"))
+    if path.is_dir():
+        raise UsageError(f"--stdin-filename must name a file, and {stdin_filename} is a folder")
+    data = sys.stdin.buffer.read(MAX_NOTEBOOK_BYTES + 1)
+    if len(data) > MAX_NOTEBOOK_BYTES:
+        raise SourceError(path, f"too large: the limit for standard input is {MAX_NOTEBOOK_BYTES // 10**6} MB")
+    selection = discover([path], configuration, unsaved=[path])
+    try:
+        return Inputs(Checker(selection), (decode(path, data),), data)
+    except SourceError as error:
+        selection.files.clear()
+        selection.errors.append(error)
+        return Inputs(Checker(selection), piped=data)

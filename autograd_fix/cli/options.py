@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from autograd_fix.report.formats import OutputFormat
+
+Paths = Annotated[
+    list[str] | None,
+    Argument(metavar="PATHS", help="Files and folders, or - for standard input. Default: the working folder."),
+]
+Select = Annotated[list[str] | None, Option("--select", metavar="RULES", help="Use only these rules, comma separated.")]
+Ignore = Annotated[list[str] | None, Option("--ignore", metavar="RULES", help="Leave out these rules.")]
+Exclude = Annotated[
+    list[str] | None, Option("--exclude", metavar="PATTERNS", help="Leave out these paths, written as in .gitignore.")
+]
+Jobs = Annotated[
+    int | None, Option("--jobs", "-j", min=1, metavar="N", help="Processes that check files. Default: one per core.")
+]
+Format = Annotated[
+    OutputFormat, Option("--output-format", metavar="FORMAT", help="text, concise, json, sarif or github.")
+]
+OutputFile = Annotated[Path | None, Option("--output-file", metavar="FILE", help="Write the report to this file.")]
+StdinFilename = Annotated[
+    Path | None, Option("--stdin-filename", metavar="FILE", help="Read standard input as the text of this file.")
+]
+Device = Annotated[
+    str | None,
+    Option("--device", metavar="DEVICE", help="Verify on this torch device. Default: CUDA, then MPS, then CPU."),
+]
+Python = Annotated[
+    Path | None, Option("--python", metavar="PROGRAM", help="Verify with another environment's interpreter.")
+]
+Run = Annotated[
+    str | None, Option("--run", metavar="COMMAND", help="Verify by running this command before and after the repair.")
+]
+SaveSnippets = Annotated[
+    Path | None, Option("--save-snippets", metavar="DIR", help="Keep the scripts that verification ran.")
+]
+
+
+def names(values: Sequence[str] | None) -> list[str]:
+    """An option may be repeated, and each value may be a list with commas."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]

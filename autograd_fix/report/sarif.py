@@ -1,0 +1,82 @@
+"""SARIF 2.1.0. It carries no `fixes`, since a viewer would offer them without their verdict."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+from autograd_fix import __version__
+from autograd_fix.findings import Tier
+from autograd_fix.report.escaping import display_path
+from autograd_fix.results import Location, Report, Result, Status
+from autograd_fix.sources.settings import known_rules
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+# In a SARIF message, square brackets make a link and braces a placeholder.
+_MESSAGE_ESCAPES = str.maketrans({"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
+
+
+def render_sarif(report: Report) -> str:
+    names = sorted({result.rule for result in report.findings})
+    notifications = [
+        {
+            "level": "error",
+            "message": _message(error.message),
+            "locations": [{"physicalLocation": {"artifactLocation": _artifact(error.path)}}],
+        }
+        for error in report.errors
+    ]
+    run = {
+        "tool": {"driver": {"name": "autograd-fix", "version": __version__, "rules": [_rule(name) for name in names]}},
+        "columnKind": "unicodeCodePoints",
+        "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}],
+        "results": [_result(result, names.index(result.rule)) for result in report.findings],
+    }
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _rule(name: str) -> dict[str, object]:
+    if (rule := known_rules().get(name)) is None:
+        return {"id": name}
+    return {
+        "id": name,
+        "shortDescription": _message(rule.summary),
+        "help": {"text": rule.explanation, "markdown": rule.explanation},
+    }
+
+
+def _result(result: Result, rule_index: int) -> dict[str, object]:
+    at = result.location
+    where = "" if at.cell is None else f"Cell {at.cell}, line {at.line}: "
+    properties = {"tier": result.tier.value, "status": result.status.value}
+    if result.verification:
+        properties["verdict"] = result.verification.verdict.value
+    entry: dict[str, object] = {
+        "ruleId": result.rule,
+        "ruleIndex": rule_index,
+        "level": "note" if result.status is Status.REPAIRED else "error" if result.tier is Tier.SAFE else "warning",
+        "message": _message(where + result.message),
+        "locations": [_location(at)],
+        "properties": properties,
+    }
+    if result.story:
+        steps = [{"location": {**_location(step.location), "message": _message(step.label)}} for step in result.story]
+        entry["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
+    return entry
+
+
+def _location(at: Location) -> dict[str, object]:
+    region = {"startLine": at.file_line}
+    if at.cell is None:
+        region |= {"startColumn": at.column, "endLine": at.end_line, "endColumn": at.end_column}
+    return {"physicalLocation": {"artifactLocation": _artifact(at.path), "region": region}}
+
+
+def _artifact(path: Path) -> dict[str, str]:
+    return {"uri": quote(os.fsencode(display_path(path)))}
+
+
+def _message(text: str) -> dict[str, str]:
+    return {"text": text.translate(_MESSAGE_ESCAPES)}

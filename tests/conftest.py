@@ -1,0 +1,41 @@
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def pytest_collection_modifyitems(items):
+    if importlib.util.find_spec("torch") is None:
+        for item in items:
+            if item.get_closest_marker("torch"):
+                item.add_marker(pytest.mark.skip(reason="torch is not installed"))
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the command as a user would, in `tmp_path` unless told otherwise."""
+
+    def run(*arguments, cwd=tmp_path, input=None, text=True, **options):
+        command = [sys.executable, "-m", "autograd_fix", *map(str, arguments)]
+        options |= {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
+        encoding = "utf-8" if text else None
+        return subprocess.run(command, cwd=cwd, capture_output=True, encoding=encoding, **{"timeout": 300, **options})
+
+    return run
+
+
+@pytest.fixture
+def write_files(tmp_path, monkeypatch):
+    """Write `{name: text or bytes}` under `tmp_path`, and make that the working folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(files):
+        for name, content in files.items():
+            path = Path(tmp_path, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path
+
+    return write
