@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis import facts
+from autograd_fix.analysis import facts, layers
 from autograd_fix.analysis.cuts import CutPath
 from autograd_fix.analysis.diagnosis import Diagnosis, Located, Repair, Site, quote
-from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.revival import Cause
 from autograd_fix.analysis.sinks import Certainty
 from autograd_fix.analysis.trace import Trace
@@ -30,35 +29,36 @@ def spelling(cut: Value) -> str:
 
 
 def consequence(path: CutPath) -> str:
-    names = list(dict.fromkeys(name for value in path.lost if (name := _model_name(value))))
+    # Calls that only fetch data are unknown too; when some are named like models, leave the others out.
+    lost = [value for value in path.lost if value.op is not Op.CALL or layers.is_model(value.ref)] or path.lost
+    names = list(dict.fromkeys(name for value in lost if (name := _model_name(path, value))))
     listed = ", ".join(f"`{name}`" for name in names[:MOST_NAMED]) + (" and more" if len(names) > MOST_NAMED else "")
     if not names:
         return "so nothing before it gets a gradient" + ("" if path.whole else " from it")
     return f"so {listed} get{'s' if len(names) == 1 else ''} no gradient" + ("" if path.whole else " from it")
 
 
-def _outermost(value: Value) -> Located:
-    """For a layer inside a model, the call of the whole model."""
-    frames = [frame for frame in value.frame.stack() if frame.name == "forward" and frame.caller and frame.call]
-    return Site(frames[0].caller.frame.module, frames[0].call) if frames and frames[0].caller and frames[0].call else value
-
-
 def _start(path: CutPath, value: Value) -> Located:
-    inside = {frame for cut in path.first_cuts for frame in cut.frame.stack()}
-    outer = next((frame for frame in value.frame.stack() if frame.name == "forward"), None)
-    return value if outer in inside else _outermost(value)
+    """For a layer inside a model that the cut is outside of, the call of the whole model."""
+    around_cuts = {frame for cut in path.first_cuts for frame in cut.frame.stack()}
+    for frame in value.frame.stack():
+        if frame.name == "forward" and frame not in around_cuts and frame.caller and frame.call:
+            return Site(frame.caller.frame.module, frame.call)
+    return value
 
 
-def _model_name(value: Value) -> str:
-    start = _outermost(value)
+def _model_name(path: CutPath, value: Value) -> str:
+    start = _start(path, value)
     node = start.node
-    if isinstance(node, ast.Call):
-        if value.op in (Op.FRESH, Op.CUT, Op.FLAG) and start is value:
-            target = getattr(value.statement, "targets", [node])[0]
-            return last_name(target) if target is not node else ""
-        is_method = start is value and isinstance(node.func, ast.Attribute) and (value.op is Op.PARAMETERS or value.ref.node is not node.func)
+    if start is value and value.op in (Op.FRESH, Op.CUT, Op.FLAG):
+        node = getattr(value.statement, "targets", [getattr(node, "value", node)])[0]
+    elif isinstance(node, ast.Call):
+        is_method = start is value and (value.op is Op.PARAMETERS or value.ref.node is not node.func)
         node = node.func.value if is_method and isinstance(node.func, ast.Attribute) else node.func
-    return quote(Site(start.module, node))[1:-1]
+    elif isinstance(node, ast.Attribute) and node.attr == "requires_grad":
+        node = node.value
+    is_a_name = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.arg)
+    return quote(Site(start.module, node))[1:-1].removesuffix(".requires_grad") if is_a_name else ""
 
 
 def diagnose(trace: Trace, path: CutPath, at: Located, cause: str, title: str) -> Diagnosis:

@@ -124,8 +124,13 @@ def call_method(tracer: Tracer, model: Value, name: str, args: Arguments, node: 
     if not is_model(model):
         return None
     if name in facts.MODULE_CHAINING:
-        if name in ("eval", "requires_grad_"):
+        if name == "eval" and model.identity not in tracer.trace.in_training:
             tracer.trace.held_fixed.add(model.identity)
+        if name == "requires_grad_" and (flag := args.get(0, "requires_grad")) and flag.constant is not True:
+            tracer.trace.frozen.add(model.identity)
+        if name == "train" and not args.all():
+            tracer.trace.held_fixed.discard(model.identity)
+            tracer.trace.in_training.add(model.identity)
         return tracer.handed_on(Op.READ, model, node)
     if name in ("forward", "__call__"):
         return tracer.call(model, args, node)
@@ -133,7 +138,10 @@ def call_method(tracer: Tracer, model: Value, name: str, args: Arguments, node: 
         if isinstance(key := args.positional[0].constant, str):
             tracer.write((model.identity, key), args.positional[1])
         return tracer.effect(Op.CALL, node, name, args.after(model))
-    if name in ("state_dict", "load_state_dict", "modules", "named_modules", "children", "named_children", "log", "log_dict"):
+    if name in ("modules", "children"):
+        part = containers.part(tracer, tracer.make(Op.NEW, Kind.LAYER, node, (model,)), 0, node)
+        return tracer.pack(Kind.LIST, node, [part], None, name)
+    if name in ("state_dict", "load_state_dict", "named_modules", "named_children", "log", "log_dict"):
         value = tracer.effect(Op.CALL, node, name, args.after(model))
         value.kind, value.grad = Kind.UNKNOWN, Grad.DATA
         return value

@@ -97,7 +97,7 @@ def attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:
     if instance_of(owner):
         return _instance_attribute(tracer, owner, name, node)
     if name == "grad":
-        return _gradient(tracer, owner, node)
+        return tracer.make(Op.GRAD, Kind.TENSOR, node, (owner,), name)
     if name == "data" and (owner.kind is Kind.TENSOR or owner.grad >= Grad.UNKNOWN or owner.severed):
         return tensors.cut(tracer, node, name, Arguments([owner]), Kind.TENSOR)
     if stored := tracer.store.get((owner.identity, name)):
@@ -116,10 +116,6 @@ def attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:
         value.ref = name
         return value
     return _unseen_attribute(tracer, owner, name, node)
-
-
-def _gradient(tracer: Tracer, tensor: Value, node: ast.AST) -> Value:
-    return tracer.make(Op.GRAD, Kind.TENSOR, node, (tensor,), "grad")
 
 
 def _unseen_attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from autograd_fix.analysis import layers, naming
+from autograd_fix.analysis import containers, layers, naming
 from autograd_fix.analysis.classes import Instance
 from autograd_fix.analysis.trace import Trace, history_of, reachable
-from autograd_fix.analysis.values import Kind, Op, Value
+from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
 
 
 def parts_of(trace: Trace, model: Value) -> set[Value]:
@@ -58,12 +58,25 @@ def is_held_fixed(trace: Trace, source: Value) -> bool:
     return source in trace.shared(_fixed) or naming.is_held_fixed(source.label)
 
 
-def _fixed(trace: Trace) -> set[Value]:
-    models = set(trace.held_fixed)
+def frozen(trace: Trace) -> set[Value]:
+    """The models and layers whose parameters may be set not to require grad."""
+    models = set(trace.frozen)
     for flag in trace.all(Op.FLAG):
         if flag.ref is not True:
-            models |= {value.inputs[0].identity for value in history_of(flag) if value.op is Op.PARAMETERS}
+            models |= {value.ref for value in history_of(flag) if value.op is Op.WEIGHTS}
+    return {part for model in models for part in parts_of(trace, model)}
+
+
+def _fixed(trace: Trace) -> set[Value]:
+    models = set(trace.held_fixed)
     for store in trace.all(Op.STORE):
         if layers.is_module(store.inputs[1]) and naming.is_held_fixed(store.name):
             models.add(store.inputs[1].identity)
-    return {part for model in models for part in parts_of(trace, model)}
+    optimised = {part for made in trace.all(Op.NEW) for part in held_by(trace, made) or ()}
+    return trace.shared(frozen) | {part for model in models for part in parts_of(trace, model)} - optimised
+
+
+def tensors_in(parameters: Value) -> list[Value]:
+    """The single tensors in what an optimizer is given, through lists and parameter groups."""
+    held = reachable([parameters], lambda value: containers.items_of(value) if value.kind in CONTAINERS else ())
+    return [value for value in held if value.kind not in CONTAINERS and value.is_live]

@@ -111,6 +111,7 @@ class Reviver:
         if inner:
             # `.detach()` on the way to numpy or to a number is only there because torch insists on it.
             is_forced = value.name in ("numpy", "item", "tolist", "float", "array") and _only_detaches(inner)
+            is_forced = is_forced or (value.leaf and operand.base.name == "data" and inner.starts)
             return Revival(value, [inner], Cause.ACCIDENT if is_forced else max(own, inner.cause))
         # Whatever has `.item()` is a tensor, and only a tensor with a graph is worth adding to a loss.
         is_evident = value.name == "item" and as_term and level >= Grad.DATA and operand.kind is not Kind.ARRAY

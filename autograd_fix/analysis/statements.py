@@ -85,7 +85,11 @@ def _augmented(tracer: Tracer, node: ast.AugAssign) -> None:
 
 def _expression(tracer: Tracer, node: ast.Expr) -> None:
     if not isinstance(node.value, ast.Constant):
-        tracer.trace.discarded.append(tracer.evaluate(node.value))
+        value = tracer.evaluate(node.value)
+        tracer.trace.discarded.append(value)
+        if value.name == "set_grad_enabled" and value.inputs:
+            block = tracer.block = tracer.inner(node, subject=value)  # holds for the rest of the body
+            block.grad_off = block if value.inputs[0].constant is False else None
 
 
 def _return(tracer: Tracer, node: ast.Return) -> Exit:

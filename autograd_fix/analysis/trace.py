@@ -24,7 +24,9 @@ class Trace:
         self.unfollowed: list[ast.AST] = []  # project functions that were called but not traced
         self.closures: list[Value] = []  # functions defined inside functions
         self.discarded: list[Value] = []  # the values of expression statements
-        self.held_fixed: set[Value] = set()  # models that are frozen or put in eval mode
+        self.held_fixed: set[Value] = set()  # models that are put in eval mode and never in training mode
+        self.in_training: set[Value] = set()
+        self.frozen: set[Value] = set()  # models on which `requires_grad_` may switch gradients off
         self.assumed: dict[Value, Value] = {}  # parameters, and the instances that they are taken to be
         self.preludes: list[Function] = []  # methods that were run to fill an attribute
         self._answers: dict[object, object] = {}

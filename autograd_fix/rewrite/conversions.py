@@ -47,6 +47,8 @@ class Conversions:
         is_list = operand.kind in CONTAINERS or (operand.kind is Kind.UNKNOWN and _is_used_as_a_list(cut))
         is_array = cut.library == "numpy"
         text = stacked(editor, operand, self._region, flatten=not is_array) if is_list else editor.text(operand.node)
+        if is_list and isinstance(cut.node, ast.Call) and cut.node.args and len(cut.inputs) == 1 and cut.node.lineno != cut.node.args[0].lineno:
+            text = _with_layout(editor, cut.node, text)
         suffix = "" if is_array else self._cast(editor, cut)
         device = cut.args.named.get("device")
         if device and (self._exact or (is_list and not cut.scalar)):
@@ -68,6 +70,15 @@ class Conversions:
         if name in DTYPE_METHODS:
             return DTYPE_METHODS[name]
         return f".to({editor.text(dtype.node)})" if dtype and (self._exact or name != "dtype") else ""
+
+
+def _with_layout(editor: Editor, call: ast.Call, text: str) -> str:
+    """Keep the line breaks of a constructor whose list stands on lines of its own."""
+    function, _, rest = text.partition("(")
+    items = editor.text(call.args[0])
+    if not rest.startswith(f"{items})"):
+        return text
+    return syntax.rewrite_call(editor.text(call), function=function) + rest[len(items) + 1 :]
 
 
 def _is_used_as_a_list(cut: Value) -> bool:

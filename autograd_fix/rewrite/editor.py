@@ -85,8 +85,8 @@ class Editor:
 
     def fresh_name(self, wanted: str, near: ast.AST | None = None) -> str:
         """A name that the function around `near`, or else the file, does not use yet."""
-        around = (above for above in self.module.ancestors(near) if isinstance(above, FunctionNode)) if near else iter(())
-        function = next(around, None)
+        around = (near, *self.module.ancestors(near)) if near else ()
+        function = next((above for above in around if isinstance(above, FunctionNode)), None)
         taken = set(re.findall(r"\w+", self.module.lines_of(function) if function else self._source)) | set(self.module.bindings)
         return next(name for name in (wanted, *(f"{wanted}_{n}" for n in range(2, len(taken) + 3))) if name not in taken)
 
@@ -158,6 +158,17 @@ class Editor:
         start, end = self._own_lines(statement)
         comment = self._source[span.end : end].strip().lstrip(";").strip() if keep_comment else ""
         self._change(start, end, self._block(statement, [comment]) if comment else "")
+
+    def add_parameter(self, function: FunctionNode, parameter: str) -> None:
+        """Add a parameter with a default, after all others but `**kwargs`."""
+        signature = function.args
+        if signature.kwarg:
+            at = self._source.rindex("**", 0, self.module.span(signature.kwarg).start)
+            self._change(at, at, f"{parameter}, ")
+            return
+        parts = [*signature.posonlyargs, *signature.args, *signature.defaults, signature.vararg, *signature.kwonlyargs]
+        at = max(self.module.span(part).end for part in (*parts, *signature.kw_defaults) if part)
+        self._change(at, at, f", {parameter}")
 
     def delete_decorator(self, decorator: ast.expr) -> None:
         starts = self.module.source.line_starts

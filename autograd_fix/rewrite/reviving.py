@@ -63,7 +63,11 @@ def _shortcuts(trace: Trace, region: dict[Value, None]) -> dict[Value, str]:
         if read.op is not Op.READ or not isinstance(read.node, ast.Name) or read.inputs[0].op is not Op.BIND:
             continue
         bound = read.inputs[0]
-        others = [user for user in trace.users(bound) if user not in region and user.op is Op.READ]
+        reads = [user for user in trace.users(bound) if user.op is Op.READ]
+        others = [user for user in reads if user not in region]
+        is_wrapped_again = all(user.op is Op.CUT and user.library == "torch" for user in trace.users(read))
+        if not is_wrapped_again or bound.kind is Kind.TENSOR or len(others) != len(reads) - 1:
+            continue
         trip = [bound]
         while len(trip) == 1 or trip[-1].op is Op.CUT or (trip[-1].op is Op.MATH and trip[-1].name in TRIP_STEPS):
             trip.append(trip[-1].inputs[0])
