@@ -1,0 +1,1 @@
+"""Watching a running program: `doctor`, `watch()` and the runs behind `--run`."""

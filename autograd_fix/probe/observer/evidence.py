@@ -1,0 +1,34 @@
+"""Everything that has been seen of one process."""
+
+from __future__ import annotations
+
+from .guard import Guard
+from .ledger import Ledger
+from .modules import Modules
+from .passes import Passes
+from .symptoms import Symptom
+from .tracer import Tracer
+from .updates import Updates
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.guard = Guard()
+        self.ledger = Ledger()
+        self.tracer = Tracer(self.ledger, self.guard)
+        self.passes = Passes(self.ledger)
+        self.modules = Modules(self.ledger)
+        self.optimizers: list[Updates] = []
+        self.steps = 0
+        self.failure: list[Symptom] = []  # about the latest exception, unless training went on after it
+        self.ran_to_the_end = False
+        self.devices: set[str] = set()
+        self.notes: dict[str, None] = {}
+
+    def look_at_parameters(self) -> None:
+        for updates in self.optimizers:
+            updates.enrol(self.ledger)
+        self.modules.survey_if_needed()
+        self.ledger.forget_departed()
+        for entry in self.ledger.parameters:
+            entry.refresh()

@@ -1,0 +1,54 @@
+"""Looks at tensors that copy little, change nothing and draw no random numbers."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+_SAMPLE = 2048
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_CHUNK = 1 << 22
+
+
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The real, dense values that this process holds."""
+    tensor = getattr(tensor, "_local_tensor", tensor).detach()
+    if tensor.layout is torch.sparse_coo:
+        tensor = tensor._values()
+    elif tensor.layout is not torch.strided:
+        tensor = tensor.values()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def state(tensor: torch.Tensor | None) -> str:
+    """One of "none", "zero", "not finite" and "ok"."""
+    if tensor is None:
+        return "none"
+    values = plain(tensor)
+    if values.is_meta:
+        return "ok"
+    if not values.numel():
+        return "zero"
+    low, high = (float(bound) for bound in torch.aminmax(values))
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return "not finite"
+    return "zero" if low == high == 0 else "ok"
+
+
+class Fingerprint:
+    """A sample of a tensor's bits and the sum of all of them. A full copy could double a model's memory."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        values = plain(tensor)
+        values = torch.empty(0, device="cpu") if values.is_meta else values.reshape(-1)
+        bits = values.view(_INTEGERS[values.element_size()])
+        stride = (len(bits) // _SAMPLE) | 1
+        self.sample = bits[::stride].to("cpu", copy=True)
+        self.total = sum(int(chunk.sum()) for chunk in bits.split(_CHUNK)) if stride > 1 else 0  # type: ignore[no-untyped-call]
+
+    def share_changed(self, later: Fingerprint) -> float:
+        if self.sample.shape != later.sample.shape or self.sample.dtype != later.sample.dtype:
+            return 1.0
+        changed = int((self.sample != later.sample).sum()) or int(self.total != later.total)
+        return changed / max(len(self.sample), 1)

@@ -1,0 +1,220 @@
+"""What backward passes reach, and which cut values had a part in their losses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from . import operations
+from .cuts import Cut, Kind, Mark, Trail, Trails, likeliest
+from .ledger import Entry, Ledger, Node, leaf_of, node_mark, parents
+from .measure import state
+from .places import Place
+from .schedule import Schedule
+from .sizes import Sizes
+
+_MOST_HOOKED_NODES = 20_000
+_MOST_SUMS = 64
+
+
+@dataclass(eq=False)
+class Sink:
+    """A line that calls backward."""
+
+    at: Place
+    schedule: Schedule = field(default_factory=Schedule)
+    worked: int = 0
+    traced: int = 0
+    sums: dict[Place, None] = field(default_factory=dict)  # where its loss was put together
+    sizes: Sizes = field(default_factory=Sizes)
+
+
+class Use(NamedTuple):
+    """A cut value in a loss."""
+
+    trail: Trail
+    sink: Place
+    added_at: Place | None = None
+    whole: bool = False
+
+
+class Change(NamedTuple):
+    """A node that took a healthy gradient in, and gave a zero or a non-finite one out."""
+
+    at: Place | None
+    node: str
+    leaves: int
+
+
+class Passes:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.sinks: dict[tuple[str, int], Sink] = {}
+        self.count = 0
+        self.last: Sink | None = None
+        self.feeds: dict[Cut, Use] = {}
+        self.weights: set[Cut] = set()  # cuts whose value weighted, or was the target of, a live value
+        self.dead_terms: dict[Cut, Use] = {}
+        self.dead_ends: dict[Place, None] = {}  # where the leaves were made, of losses that reach no parameter
+        self.flattened: dict[Place | None, Change] = {}
+        self.poisoned: Change | None = None
+        self.loss_was_finite = True
+        self.revisits = False  # backward entered a graph that an earlier step had used
+        self.reentered_at: Place | None = None  # where the latest pass met a graph that backward had been in before
+        self._undecided: list[list[Use]] = []
+        self._stepped = False
+        self._hooks: list[Any] = []
+
+    def sink(self, at: Place) -> Sink:
+        key = (at.file, at.line)
+        if key not in self.sinks:
+            self.sinks[key] = Sink(at)
+        return self.sinks[key]
+
+    def walk(self, roots: Sequence[torch.Tensor], round_: int, inputs: Any = None) -> list[tuple[Node, Place | None]]:
+        """Visit the graph as backward will. Each node comes with the nearest line that is known to have made it."""
+        leaves = [root for root in roots if root.grad_fn is None and root.requires_grad]
+        pending: list[tuple[Node, Place | None]] = [(root.grad_fn, None) for root in roots if root.grad_fn]
+        seen: dict[Node, Place | None] = {}
+        self.reentered_at = None
+        while pending:
+            node, place = pending.pop()
+            if node in seen:
+                continue
+            if (leaf := leaf_of(node)) is not None:
+                seen[node] = None
+                leaves.append(leaf)
+                continue
+            mark = node_mark(node)
+            seen[node] = place = mark.place or place
+            if mark.visited is not None:
+                self.reentered_at = self.reentered_at or place
+            self.revisits |= mark.visited is not None and mark.visited < round_
+            mark.visited = round_
+            pending += [(parent, place) for parent in parents(node)]
+        if inputs is not None:
+            wanted = {id(tensor) for tensor in ([inputs] if isinstance(inputs, torch.Tensor) else inputs)}
+            leaves = [leaf for leaf in leaves if id(leaf) in wanted]
+        self._reach(leaves)
+        return [(node, place) for node, place in seen.items() if leaf_of(node) is None]
+
+    def _reach(self, leaves: list[torch.Tensor]) -> None:
+        passing: list[Entry] = []
+        for leaf in leaves:
+            entry = self.ledger.entry(leaf)
+            entry.reached += 1
+            if isinstance(leaf, torch.nn.Parameter) or entry.optimized or entry.reached > 1:
+                self.ledger.keep(entry)
+            else:
+                passing.append(entry)
+        if len(passing) == len(leaves):
+            self.dead_ends.update({entry.mark.place: None for entry in passing if entry.mark and entry.mark.place})
+
+    def trace(
+        self, roots: Sequence[torch.Tensor], nodes: list[tuple[Node, Place | None]], sink: Sink, round_: int
+    ) -> None:
+        """Read the marks that the tracer left in this graph."""
+        if self._stepped:
+            self._undecided, self._stepped = [], False
+        sink.traced += 1
+        summands, summed_into = self._summands(roots)
+        terms: list[tuple[Trails, Place | None]] = []
+        for node, _ in nodes:
+            mark = node_mark(node)
+            is_sum = node in summands and node not in summed_into
+            terms += [(trails, mark.place) for trails in mark.added if is_sum]
+            for trails in (*mark.absorbed, *mark.added):
+                self._feed(trails, sink)
+            for trails in (*mark.absorbed, *(() if is_sum else mark.added)):
+                self.weights.update(cut for cut, trail in trails.items() if not trail.held_constant)
+            if is_sum and mark.linear and mark.place and len(sink.sums) < _MOST_SUMS:
+                sink.sums[mark.place] = None
+        # With `loss - loss.detach()` in it, a sum is shaping its value and its gradient apart on purpose.
+        if not any(_repeats_a_term(trails) for trails, _ in terms):
+            for trails, place in terms:
+                fresh = (trail for trail in trails.values() if trail.round == round_)
+                self._suspect([Use(trail, sink.at, place) for trail in fresh])
+        for root in roots:
+            if (root_mark := self.ledger.mark(root)) and root_mark.trails:
+                self._feed(root_mark.trails, sink)
+                self._suspect([Use(trail, sink.at, whole=True) for trail in root_mark.trails.values()])
+        self.poisoned = None
+        if sink.traced <= 2 and len(nodes) <= _MOST_HOOKED_NODES:
+            self._hooks += [node.register_hook(self._listener(node, place)) for node, place in nodes]
+
+    def _summands(self, roots: Sequence[torch.Tensor]) -> tuple[set[Node], set[Node]]:
+        """The nodes that the loss is a weighted sum of, and those that also pass through something non-linear."""
+        summands: set[Node] = set()
+        others: set[Node] = set()
+        pending = [(root.grad_fn, root.numel() == 1) for root in roots if root.grad_fn]
+        while pending:
+            node, is_summand = pending.pop()
+            group = summands if is_summand else others
+            if node in group or leaf_of(node) is not None:
+                continue
+            group.add(node)
+            mark = node_mark(node)
+            mark.is_term |= is_summand
+            pending += [(parent, is_summand and _passes_sums(node, mark)) for parent in parents(node)]
+        return summands, others
+
+    def _feed(self, trails: Trails, sink: Sink) -> None:
+        for cut, trail in trails.items():
+            known = self.feeds.get(cut)
+            if known is None or trail.culprit.kind.value < known.trail.culprit.kind.value:
+                self.feeds[cut] = Use(trail, sink.at)
+
+    def _suspect(self, uses: list[Use]) -> None:
+        if (uses := [use for use in uses if use.trail.cut.kind is not Kind.LIBRARY]) and len(self._undecided) < 512:
+            self._undecided.append(uses)
+
+    def decide(self, trained: int, learning: int) -> None:
+        """A dead term is a fault if it came from the parameters that this loss is used to train."""
+        self._stepped = True
+        for uses in self._undecided:
+            # Under `no_grad`, a part that gets no gradient from anywhere is simply frozen.
+            relevant = {
+                use.trail.cut: use
+                for use in uses
+                if use.trail.cut.origins & (learning if use.trail.cut.kind is Kind.NO_GRAD else trained)
+            }
+            for trail in likeliest(use.trail for use in relevant.values()):
+                self.dead_terms.setdefault(trail.cut, relevant[trail.cut])
+
+    def decide_without_optimizer(self, roots: Sequence[torch.Tensor]) -> None:
+        reached = 0
+        for root in roots:
+            reached |= self.ledger.leaves(root)
+        whole = any(use.whole for uses in self._undecided for use in uses)
+        self.decide(-1 if whole else reached, reached)
+
+    def _listener(self, node: Node, place: Place | None) -> Any:
+        change = Change(place, node.name(), self.ledger.leaves_below(node))
+
+        def listen(given: Sequence[torch.Tensor | None], taken: Sequence[torch.Tensor | None]) -> None:
+            try:
+                with torch._C.DisableTorchFunction():
+                    before, after = ({state(each) for each in side} - {"none"} for side in (taken, given))
+            except Exception:  # a kind of tensor that cannot be measured; backward must go on
+                return
+            if "not finite" in after and "not finite" not in before:
+                self.poisoned = self.poisoned or change
+            elif after == {"zero"} and "ok" in before:
+                self.flattened.setdefault(place, change)
+
+        return listen
+
+    def unhook(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+
+
+def _passes_sums(node: Node, mark: Mark) -> bool:
+    return mark.linear if mark.place else any(name in node.name() for name in operations.PASSING)
+
+
+def _repeats_a_term(trails: Trails) -> bool:
+    return any(source.is_term for trail in trails.values() for source in trail.sources)

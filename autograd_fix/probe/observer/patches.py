@@ -1,0 +1,51 @@
+"""Reversible changes to torch's classes and to its stack of function modes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
+
+_ABSENT = object()
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], object]] = []
+
+    def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
+        """Send calls of `owner.name` to `around`, with the original as its first argument."""
+        original, own = getattr(owner, name), vars(owner).get(name, _ABSENT)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not self._undo:
+                return original(*args, **kwargs)
+            return around(original, *args, **kwargs)
+
+        setattr(owner, name, staticmethod(wrapper) if name == "__new__" else wrapper)
+        self._undo.append(lambda: delattr(owner, name) if own is _ABSENT else setattr(owner, name, own))
+
+    def hold(self, handle: Any) -> None:
+        self._undo.append(handle.remove)
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
+def set_mode(mode: TorchFunctionMode, on: bool) -> None:
+    """Put a mode under the program's own, so that their `with` blocks still pop what they pushed."""
+    count = torch._C._len_torch_function_stack()
+    if not (on or count):
+        return
+    stack = [torch._C._pop_torch_function_stack() for _ in range(count)][::-1]
+    stack = [each for each in stack if each is not mode]
+    if on:
+        stack.insert(sum(isinstance(each, DeviceContext) for each in stack), mode)  # torch keeps that one lowest
+    for each in stack:
+        torch._C._push_on_torch_function_stack(each)

@@ -1,0 +1,70 @@
+"""`with autograd_fix.watch():`, the doctor for a notebook or a part of a program."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from autograd_fix.errors import UsageError
+
+if TYPE_CHECKING:
+    from autograd_fix.probe.observer.session import Session
+    from autograd_fix.results import Result
+
+
+class Watch:
+    """After the block, `findings` holds what was printed."""
+
+    _is_open = False
+
+    def __init__(self, steps: int | None) -> None:
+        self.findings: tuple[Result, ...] = ()
+        self._steps = steps
+        self._session: Session | None = None
+
+    def __enter__(self) -> Watch:
+        from autograd_fix.probe.observer import places, syntax
+        from autograd_fix.probe.observer.session import Session
+
+        if Watch._is_open:
+            raise UsageError("`watch()` is already watching")
+        # A notebook may have edited and reloaded a module since the last time.
+        linecache.checkcache()
+        syntax.outline.cache_clear()
+        syntax.node_of.cache_clear()
+        places.is_users.cache_clear()
+        self._session = Session(self._steps)
+        self._session.start()
+        Watch._is_open = True
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        from autograd_fix.probe.observer.session import Enough
+        from autograd_fix.probe.observer.summary import summarize
+        from autograd_fix.probe.prescribing import prescribe
+        from autograd_fix.probe.presenting import closing_line, parameter_lines, report_lines
+        from autograd_fix.probe.run import Run
+
+        session, self._session, Watch._is_open = self._session, None, False
+        assert session is not None
+        session.close()
+        session.ended(error)
+        run = Run.of([summarize(session.evidence) | {"error": repr(error) if isinstance(error, Exception) else None}])
+        prescriptions = prescribe(run.symptoms, lambda file: "".join(linecache.getlines(file)))
+        self.findings = tuple(prescription.result for prescription in prescriptions)
+        lines = [*report_lines(prescriptions, None), *(parameter_lines(run, None, False) if prescriptions else ())]
+        notes = [f"note: {note}" for note in run.notes]
+        print(*(line.plain for line in lines), *notes, closing_line(run, len(prescriptions)), sep="\n", file=sys.stderr)
+        return isinstance(error, Enough)
+
+
+def watch(*, steps: int | None = None) -> Watch:
+    """Watch the training inside a `with` block, and say on leaving it why it does not learn.
+
+    With `steps`, the block is left after that many optimizer steps.
+    """
+    if steps is not None and steps < 1:
+        raise UsageError("`steps` must be at least 1")
+    return Watch(steps)
