@@ -37,6 +37,8 @@ def read_attribute(run: Run, site: Site, owner: Any, name: str) -> Any:
         return run.forgiveness.gradient(site, owner)
     if isinstance(owner, Tensor) and name == "data":
         return Operation(run, site, operator.attrgetter(name))(owner)
+    if isinstance(owner, Tensor):
+        run.leaves.touch(owner)
     try:
         if isinstance(owner, ModuleType | Namespace):
             return run.namespace(site.statement.path).attribute_of(owner, name)

@@ -78,11 +78,17 @@ class Leaves:
             self.tensors[id(item)] = item
             if name:
                 self.names.setdefault(id(item), name)
-            step, recording = self.run.differences.step, self.run.differences.recording
-            if step and recording and id(item) not in self.prints and id(item) not in self.artificial:
-                if (found := fingerprint(item)) in recording.targets:
-                    self.prints[id(item)] = found
-                    item.data = item.data + step * self.direction(item)
+            self._perturb(item)
+
+    def _perturb(self, leaf: Tensor) -> None:
+        step, recording = self.run.differences.step, self.run.differences.recording
+        # Until training starts, initialisation may undo a perturbation, as `zeros_` does to a bias of zeros.
+        is_done = id(leaf) in self.prints and self.run.training.firings
+        if not step or recording is None or is_done or id(leaf) in self.artificial:
+            return
+        if (found := fingerprint(leaf)) in recording.targets:
+            self.prints[id(leaf)] = found
+            leaf.data = leaf.data + step * self.direction(leaf)
 
     def made(self, site: Site, tensor: Any) -> None:
         is_leaf = isinstance(tensor, Tensor) and tensor.requires_grad and tensor.is_leaf

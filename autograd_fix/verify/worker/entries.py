@@ -49,8 +49,6 @@ class Entries:
     def enter(self, scope: Scope) -> None:
         run = self.run
         namespace = run.namespace(scope.path)
-        if run.setting.narrow:
-            self._free_cut_names()
         if not scope.name:
             namespace.run_script()
             run.observer.variables(scope.path, "", namespace.globals)
@@ -96,13 +94,6 @@ class Entries:
         if isinstance(instance, nn.Module) and scope.name in self.run.task.old.outline(owner.path).definitions:
             if not self.has_run(scope) and scope not in self.run.setting.roots:
                 self.enter(scope)
-
-    def _free_cut_names(self) -> None:
-        run = self.run
-        for path, name in run.task.watched:
-            for each in run.task.old.outline(path).statements if name else []:
-                if each.scope == name and run.task.is_cut_out(each, run.setting):
-                    run.plan.free |= {f"{name}:{variable}" for variable in each.stored}
 
     def _definition(self, statement: Statement) -> Any:
         """A function or a class. One that is local to a function is defined on its own, with stand-ins around it."""

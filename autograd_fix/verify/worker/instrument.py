@@ -7,7 +7,7 @@ import copy
 from types import CodeType
 from typing import Any
 
-from .outline import DEFINITIONS, Statement
+from .outline import DEFINITIONS, IMPORTS, Statement
 from .program import Program
 from .request import DISCARDED
 
@@ -78,18 +78,23 @@ class _Rewriter:
             body = self.visit(node)
             rescue: list[ast.stmt] = [ast.Expr(_runtime("excuse", index, _load("__error__")))]
             if isinstance(node, (ast.Assign, ast.AnnAssign, *DEFINITIONS)):
-                rescue += [_assign(name, _runtime("free", index, name)) for name in sorted(self.assigned())]
+                rescue += [_assign(name, _runtime("free", index, name)) for name in sorted(self.current.stored)]
             elif isinstance(node, ast.Return):
                 rescue.append(ast.Return(_runtime("free", index, self.current.scope)))
             handler = ast.ExceptHandler(_load("Exception"), "__error__", rescue)
             guarded = ast.Try(body if isinstance(body, list) else [body], [handler], [], [])
-            return [ast.copy_location(ast.If(_runtime("begin", index), [guarded], []), node)]
+            skipped = [_assign(name, _runtime("free", index, name)) for name in sorted(self.assigned_within())]
+            return [ast.copy_location(ast.If(_runtime("begin", index), [guarded], skipped), node)]
         finally:
             self.current = outer
 
-    def assigned(self) -> set[str]:
-        loops = [node for node in self.current.nodes if isinstance(node, ast.comprehension)]
-        return self.current.stored - {getattr(node, "id", "") for loop in loops for node in ast.walk(loop.target)}
+    def assigned_within(self) -> set[str]:
+        """The names that get a stand-in when a narrow run leaves this statement out."""
+        if isinstance(self.current.node, (*DEFINITIONS, *IMPORTS)):
+            return set()
+        return {name for each in self.current.walk() if each.scope == self.current.scope for name in each.stored} - {
+            "*"
+        }
 
     def mangled(self, name: str) -> str:
         classes = (up.node.name for up in self.current.ancestors() if isinstance(up.node, ast.ClassDef))
@@ -103,8 +108,6 @@ class _Rewriter:
         declared = {name for declaration in declarations for name in declaration.names}
         names = sorted({name for each in own for name in each.stored} - declared - {"*"})
         names = [name for name in names if name not in {getattr(each, "arg", "") for each in ast.walk(node.args)}]
-        # A name that only a comprehension binds must not become a local here, or it would hide a global.
-        names = [name for name in names if any(name in _Rewriter(self.program, each).assigned() for each in own)]
         prologue: list[ast.stmt] = [
             ast.If(_runtime("is_free", index, name), [_assign(name, _runtime("free", index, name))], [])
             for name in names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +15,7 @@ from . import oracles
 from .outline import DEFINITIONS, IMPORTS
 from .parallel import has_several_gpus
 from .plan import SIZE, Setting
-from .request import GATHER, HOOK, Request
+from .request import GATHER, GRADIENT, HOOK, Request
 from .run import Run
 from .snippets import snippets
 from .task import Task
@@ -49,6 +50,8 @@ def _settings(task: Task) -> Iterator[Setting]:
         for roots, narrow in slices:
             for kind, shape in guesses:
                 yield Setting(roots, narrow, shape, kind, replicas=replicas)
+        if GRADIENT in task.oracles:
+            yield Setting(starts[-1], True, guesses[0][1], "unit", is_generous=True, replicas=replicas)
 
 
 def _search(task: Task, device: torch.device) -> tuple[Outcome, Trial]:
@@ -109,9 +112,11 @@ def _listed(places: list[str]) -> str:
 
 
 def _stand_ins(run: Run) -> list[str]:
-    roots = [item for item in run.used.values() if item.owner is None and item.code is None]
-    names = dict.fromkeys(item.name for item in sorted(roots, key=lambda item: bool(item.origin)))
-    return [name for name in names if name.replace(".", "_").isidentifier() and name not in ("_", "handle")]
+    """Those that took part in the computation, and not every logger and path."""
+    keys = [*run.plan.forms, *run.plan.live, *run.plan.optimizers]
+    roots = (item for item in run.used.values() if item.owner is None and item.code is None and not item.origin)
+    names = (item.name for item in roots if any(re.match(rf"{re.escape(item.key)}(?!\w)", key) for key in keys))
+    return [name for name in dict.fromkeys(names) if name.replace(".", "_").isidentifier() and name != "_"]
 
 
 def _lines(run: Run) -> str:

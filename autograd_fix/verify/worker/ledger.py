@@ -40,7 +40,8 @@ class Step:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, *, is_needed: bool) -> None:
+        self.is_needed = is_needed
         self.backwards: list[Backward] = []
         self.steps: list[Step] = []
         self.held: dict[int, set[int]] = {}
@@ -54,7 +55,7 @@ class Ledger:
     def _holdings(self, leaf: Tensor) -> set[int]:
         """Gradients are cleared in many ways, so it is read from `.grad` itself whether they were."""
         held = self.held.setdefault(id(leaf), set())
-        if leaf.grad is None or not leaf.grad.any():
+        if leaf.grad is None or not (self.is_needed and leaf.grad.any()):
             held.clear()
         return held
 

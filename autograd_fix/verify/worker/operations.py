@@ -19,7 +19,7 @@ from .failure import Stop, is_autograd_error, summary
 from .hints import role_of
 from .plan import Form
 from .program import Site
-from .standin import StandIn, encode, leaves_of, mapped
+from .standin import StandIn, encode, leaves_of, mapped, with_weight
 
 if TYPE_CHECKING:
     from .run import Run
@@ -125,15 +125,18 @@ class Operation:
         else:
             key = self._key(operands)
         run.excuse(key, site, error)
-        if self.name.endswith("_") and isinstance(operands.get(0), Tensor):
+        if (self.name.endswith("_") or self.name == "from_numpy") and isinstance(operands.get(0), Tensor):
             return operands[0]
-        key = f"{self.name}<{zlib.crc32(key.encode())}>"
+        key = f"{self.name}<{zlib.crc32(key.encode())}>()"
         if isinstance(operands.get(0), nn.Module) and not is_autograd_error(error):
             refitted = self._refit(operands, key)
             if refitted is not None:
                 return refitted
         code, batch = encode(run, key, operands)
+        if run.has_weight(key) and isinstance(self.function, nn.Module):
+            code = with_weight(code, run.weight(key, site.subject))
         result = StandIn(run, key, self.name, code=code)
+        result.is_frozen = True
         result.batch = batch if batch and batch <= 256 else None
         result.role = "model" if isinstance(getattr(nn, self.name, None), type) else role_of(self.name)
         if isinstance(operands.get(0), nn.Module) and result.role == "model":

@@ -34,7 +34,8 @@ def judge(trial: Trial) -> Outcome:
     reference, repaired = trial.reference, trial.repaired
     assert reference and repaired
     if stop := repaired.stopped:
-        verdict = INCONCLUSIVE if stop.is_doubtful else REJECTED
+        had_no_weights = "does not require grad" in stop.reason and not reference.leaves.natural()
+        verdict = INCONCLUSIVE if stop.is_doubtful or had_no_weights else REJECTED
         return Outcome(verdict, f"the new code fails: {stop}", [("the code", "", f"raises {stop.reason}")], progress=2)
     if doubts := [*reference.doubts, *repaired.doubts]:
         return Outcome(INCONCLUSIVE, doubts[0], progress=5)

@@ -91,7 +91,10 @@ class Statement:
             return {self.node.name}
         if isinstance(self.node, IMPORTS):
             return {(alias.asname or alias.name).partition(".")[0] for alias in self.node.names}
-        return {node.id for node in self.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        loops = (node for node in self.nodes if isinstance(node, ast.comprehension))
+        private = {node for loop in loops for node in ast.walk(loop.target)}
+        names = (node for node in self.nodes if isinstance(node, ast.Name) and node not in private)
+        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
     @cached_property
     def called(self) -> set[str]:

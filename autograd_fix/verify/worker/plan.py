@@ -29,6 +29,7 @@ class Setting:
     narrow: bool = False  # only the statements around the repair
     shape: tuple[int, ...] = (SIZE, SIZE)
     kind: str = "real"
+    is_generous: bool = False  # a gradient may start at any input, and not only where a claim says
     other_single: bool = False  # the second plausible shape for one-element tensors
     replicas: int = 1
 
@@ -46,10 +47,12 @@ class Plan:
     steered: dict[str, list[bool]] = field(default_factory=dict)
     entries: list[Scope] = field(default_factory=list)  # further functions to call, so that every change runs
     guessed_single: bool = False
+    # A stand-in that is called once, ahead of the training loop, is a frozen network.
+    hoisted_are_frozen: bool = False
 
     def size(self) -> int:
         parts = (self.forms, self.excused, self.live, self.inputs, self.optimizers, self.free, self.entries)
-        return sum(map(len, parts)) + sum(map(len, self.steered.values()))
+        return sum(map(len, parts)) + sum(map(len, self.steered.values())) + self.hoisted_are_frozen
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,10 @@ class Namespace(dict[str, Any]):
                 return found
         if not level and (module := library.pure_module(name)):
             return module
+        ending = Path(*name.split(".")).with_suffix(".py").parts if name else ()
+        for path in self.run.program.outlines if ending else ():
+            if Path(path).parts[-len(ending) :] == ending and path != self.path:
+                return self.run.namespace(path)  # found through a change to sys.path
         parent, _, last = name.rpartition(".")
         if name.startswith("torch.optim.") and last != "lr_scheduler":
             return self.module(parent, level)

@@ -172,6 +172,10 @@ class Run:
                 self._weights[key] = nn.Parameter(noise(f"weight {key}", (CODE_SIZE,)))
         return self.leaves.adopt(self._weights[key], name)
 
+    def has_weight(self, key: str) -> bool:
+        is_hoisted = not self.steering.has_begun_training and not self.training.firings
+        return key in self.plan.live and not (is_hoisted and self.plan.hoisted_are_frozen)
+
     def enliven(self, item: StandIn, site: Site, *, as_input: bool = False) -> None:
         """Makes a gradient start at a stand-in, from the next run on."""
         if item.code is not None and not item.key.endswith("()"):

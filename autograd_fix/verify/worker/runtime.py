@@ -152,7 +152,9 @@ class Runtime:
         site, run = self.sites[index], self.run
         if isinstance(value, StandIn):
             is_operand = GRADIENT in site.inside and self._is_cut_directly(site)
-            if (site.is_origin or site.is_live or is_operand) and value.role not in ("settings", "object", "shape"):
+            is_number = value.role in ("count", "rate") and not site.is_origin
+            is_object = value.role in ("settings", "object", "shape")
+            if (site.is_origin or site.is_live or is_operand) and not is_object and not is_number:
                 run.enliven(value, site)
         return run.forgiveness.value(site, value) if site.inside or site.tolerated else value
 

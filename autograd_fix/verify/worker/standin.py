@@ -99,6 +99,7 @@ class StandIn:
         self.members: dict[Any, Any] = {}
         self.wrapped: Any = None  # the iterable behind a progress bar
         self.is_named = False
+        self.is_frozen = False
         self.value: Tensor | None = None
 
     @property
@@ -115,7 +116,8 @@ class StandIn:
             return self.value.requires_grad
         if self.code is not None:
             return self.code.requires_grad
-        return self.key in self.run.plan.live
+        is_input = self.run.setting.is_generous and self.role in ("", "loss") and not self.origin
+        return is_input or (self.key in self.run.plan.live and not self.is_frozen)
 
     def pin(self, form: Form) -> None:
         self.run.plan.forms.setdefault(self.key, form)
@@ -124,7 +126,9 @@ class StandIn:
         if slot not in self.members:
             child = StandIn(self.run, self.key + suffix, name, seed=f"{self.seed}.{slot}", code=self.code)
             child.batch, child.origin, child.owner = self.batch, self.origin, self
-            if self.role == "shape":
+            if self.origin and not child.role:
+                child.role = "object"
+            elif self.role == "shape":
                 child.role = "count"
             elif self.role == "settings" and child.role not in ("count", "device", "dtype", "shape", "model"):
                 child.role = "rate"
@@ -164,7 +168,7 @@ class StandIn:
         if self.code is not None:
             phase = phase + noise(self.key, (*form.shape, CODE_SIZE)) @ self.code / 2
         value = 0.5 + 0.45 * phase.sin() if form.kind == "unit" else 1.5 * phase.sin()
-        if self.code is None and self.key in self.run.plan.live:
+        if self.code is None and self.is_live:
             leaf = self.run.leaves.adopt(value.requires_grad_(), self.name)
             return leaf if self.key in self.run.plan.inputs else leaf.clone()
         return value
@@ -288,6 +292,10 @@ def encode(run: Run, seed: str, inputs: Any) -> tuple[Tensor | None, int | None]
         part = fold(item, f"{seed} {position}").asinh()
         total = part if total is None else total + part
     return total, batch
+
+
+def with_weight(code: Tensor | None, weight: Tensor) -> Tensor:
+    return weight.sin() if code is None else code * (1 + weight / 2) + weight
 
 
 def _numbers(run: Run, inputs: Any) -> Iterator[Tensor]:

@@ -15,7 +15,7 @@ from .outline import CUTS
 from .plan import SIZE
 from .program import Site
 from .replacements import GradScaler, bound
-from .standin import StandIn, encode, leaves_of
+from .standin import StandIn, encode, leaves_of, with_weight
 
 if TYPE_CHECKING:
     from .run import Run
@@ -138,9 +138,8 @@ def _result(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Keywords)
             error = RuntimeError(f"`{callee.name}` cannot take a tensor that requires grad")
             run.excuse(f"autograd {name} in {site.statement.key}", site, error)
         code = None if code is None else code.detach()
-    elif key in run.plan.live:
-        weight = run.weight(key, callee.name)
-        code = weight.sin() if code is None else code * (1 + weight / 2) + weight
+    elif run.has_weight(key):
+        code = with_weight(code, run.weight(key, callee.name))
     if code is not None and name == "sample":
         code = code.detach()
     seed = key if code is not None and _has_data(inputs) else f"{key} {run.count(key)}"
@@ -148,7 +147,8 @@ def _result(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Keywords)
     result = StandIn(
         run, key, f"{callee.name}()", seed=seed, code=None if is_settings or not _carries(code, inputs) else code
     )
-    result.batch, result.origin = batch if batch and batch <= 256 else None, ""
+    result.batch = batch if batch and batch <= 256 else None
+    result.is_frozen = not run.has_weight(key) or callee.origin in GRAPHLESS_LIBRARIES
     result.role = (
         "settings"
         if is_settings

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .outline import FUNCTIONS, LOOPS, Statement, plain_text
 from .program import Site
-from .request import CLIP, EMPTY, UPDATE
+from .request import CLIP, EMPTY, GRADIENT, UPDATE
 
 if TYPE_CHECKING:
     from .run import Run
@@ -30,6 +30,7 @@ class Steering:
         self.run = run
         self.taken: dict[str, set[bool]] = {}
         self.rounds: dict[Statement, int] = {}
+        self.has_begun_training = False
 
     def _starves(self, site: Site) -> bool:
         if self.run.mode.starved is None:
@@ -52,13 +53,18 @@ class Steering:
         is_forced = statement.key in self.run.plan.steered
         result = (natural or is_forced) and done < (self._limit(statement) or 4) and not self._starves(site)
         self.taken.setdefault(statement.key, set()).add(result)
+        if result and self._limit(statement):
+            self.has_begun_training = True
         return result
 
     def _limit(self, loop: Statement) -> int | None:
         depth = self.run.task.depth(loop, self.run.program)
         if depth is None:
             return None
-        return 2 if depth > 1 else 4 if self.run.oracles & {UPDATE, CLIP} else 3
+        if depth > 1:
+            alternates = any(len(directions) > 1 for directions in self.run.plan.steered.values())
+            return 1 if self.run.oracles == {GRADIENT} and not alternates else 2
+        return 4 if self.run.oracles & {UPDATE, CLIP} else 3
 
     def iterate(self, site: Site, items: Iterator[Any], size: int | None, counts: bool) -> Iterator[Any]:
         statement = site.statement
@@ -66,7 +72,9 @@ class Steering:
             return
         is_statement = isinstance(site.node, ast.For)
         limit = self._limit(statement) if is_statement else None
-        if limit is None:
+        if limit:
+            self.has_begun_training = True
+        else:
             limit = 3 if size is not None and size > LONG_LOOP and (counts or size > MAX_ITERATIONS) else MAX_ITERATIONS
         taken = self.taken.setdefault(statement.key, set()) if is_statement else set()
         is_empty = True

@@ -35,6 +35,8 @@ class Task:
         self.faults = self.old.statements_at(fault for claim in self.claims for fault in claim.faults)
         self.sinks = self.old.statements_at(sink for claim in self.claims for sink in claim.sinks)
         self.readers = self.old.statements_at(reader for claim in self.claims for reader in claim.readers)
+        # Where gradients start and pass. A run is steered there too, but does not fail if it cannot be.
+        self.sources = self.old.statements_at(each for claim in self.claims for each in (*claim.origins, *claim.path))
         self.sink_keys = {sink.key for sink in self.sinks}
         self.reassigned = {name for side in (self.old, self.new) for each in side.changed for name in each.stored}
         self._depths: dict[Statement, int | None] = {}
@@ -130,6 +132,8 @@ class Task:
         window = self.window(scope) if scope in self.watched else None
         if window is None or any(each.changed for each in statement.walk()) or isinstance(statement.node, ast.Return):
             return False
+        if _starts_a_collection(statement.node):
+            return False
         if statement.called & {"zero_grad", "step"} and self.oracles != {GRADIENT}:
             return False
         old = statement if self.old.outlines[statement.path].by_node.get(statement.node) else statement.twin
@@ -198,6 +202,14 @@ class Task:
                     if not any(each in related for each in statement.children) or parts - new_parts:
                         return statement
         return None
+
+
+def _starts_a_collection(node: ast.stmt) -> bool:
+    """`total = 0` or `terms, logs = [], {}`, which cost nothing and say more than a stand-in would."""
+    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
+        return False
+    parts = node.value.elts if isinstance(node.value, ast.Tuple) else [node.value]
+    return all(ast.unparse(part) in ("0", "0.0", "[]", "{}") for part in parts)
 
 
 def _settings_in(statement: Statement) -> Iterator[str]:

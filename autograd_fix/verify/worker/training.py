@@ -45,7 +45,7 @@ class Training:
         self.optimizers: list[Any] = []
         self.stepped: list[Any] = []
         self.reached: dict[int, Tensor] = {}
-        self.ledger = Ledger()
+        self.ledger = Ledger(is_needed=bool(run.oracles & {UPDATE, CLIP}))
         self.scale = 1.0
 
     def tensors(self, given: Any) -> list[Tensor]:
@@ -166,6 +166,10 @@ class Training:
         found = {key: leaf.grad for key, leaf in leaves.items() if leaf.grad is not None}
         for key, leaf in leaves.items():
             leaf.grad = kept.get(key)
+        if firing.error and "second time" in str(firing.error) and run.oracles == {GRADIENT}:
+            is_repeated = any(each.site is firing.site for each in self.firings[:-1])
+            is_dropped = any("retain_graph" in each.text for each in run.task.old.changed)
+            run.plan.hoisted_are_frozen |= is_repeated and not is_dropped
         if firing.error and not run.task.expects_error(run):
             key = f"backward {str(firing.error)[:40]} in {firing.site.statement.key}"
             run.excuse(key, firing.site, firing.error, is_essential=False)
@@ -190,7 +194,8 @@ class Training:
         for tensor in self.run.forgiveness.computed():
             tensor.grad = noise(seed, tuple(tensor.shape), tensor)
         leaves = [each for each in self.run.leaves.tensors.values() if each.requires_grad and each.is_floating_point()]
-        return {id(leaf): noise(seed, tuple(leaf.shape), leaf) * self.scale / 8 for leaf in leaves}
+        rows = {id(leaf): noise(seed, tuple(leaf.shape[-1:]), leaf) * self.scale / 8 for leaf in leaves}
+        return {id(leaf): rows[id(leaf)].expand_as(leaf).clone() for leaf in leaves}
 
     def _deposit(self, site: Site, found: dict[int, Tensor]) -> None:
         leaves = [self.run.leaves.tensors[key] for key in found]
@@ -226,7 +231,7 @@ class Training:
             parameters = self.parameters_of(optimizer)
             self.ledger.step(name, parameters)
             applied = [each for each in parameters if each.grad is not None]
-            is_compared = not self.run.oracles & {UPDATE, CLIP, TRAINED}
+            is_compared = not self.run.oracles & {UPDATE, CLIP, TRAINED} and not self.run.mode.double
             gradients = [each.grad for each in applied if id(each) not in self.run.leaves.artificial]
             self.run.observer.note(f"the steps of {name}", _summed(gradients) if is_compared else None)
             with torch.no_grad():

@@ -74,6 +74,8 @@ class Trial:
         missing = [each for each in needed if each not in run.covered or each in run.failed]
         missing = [each for each in missing if not self.task.may_stay_unreached(each, run)]
         steered = [run.steering.aim_at(each, set()) for each in missing if each not in run.covered]
+        if run.program is self.task.old:
+            steered += [run.steering.aim_at(each, set()) for each in self.task.sources if each not in run.covered]
         for statement in [] if any(steered) else missing:
             scope = Scope(statement.path, statement.scope)
             is_entered = any((each.path, each.scope) == scope for each in run.covered)
