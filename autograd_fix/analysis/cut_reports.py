@@ -20,7 +20,7 @@ def spelling(cut: Value) -> str:
     """How the user wrote a conversion: `.item()`, `torch.tensor()`."""
     node = cut.node
     if cut.name == "implicit":
-        return cut.library
+        return f"`{cut.library}`"
     if isinstance(node, ast.Attribute):
         return f"`.{node.attr}`"
     if isinstance(node, ast.Call) and cut.library:

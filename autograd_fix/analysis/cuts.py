@@ -89,24 +89,33 @@ class _Finder:
         found = self._dead_terms(sink, reviver, whole) if sink.certainty > Certainty.OUTPUT else []
         region = {value for path in found for value in path.region}
         graph = reachable([sink.loss], lambda value: lost_at(value) if value in region else _gradient_inputs(value))
+        sums = self.terms[sink].sums
+        for path in found:
+            path.onward = reachable(path.region, lambda value: [user for user in self.trace.users(value) if value in sums.get(user, ())])
         for path in self._orphans(sink, reviver, graph, region, found):
-            downstream = self._forward(path.region, graph, region)
-            on_one_path = [other for other in found if not downstream.keys().isdisjoint(other.region)]
+            self._extend(path, region)
+            on_one_path = next((other for other in found if not path.onward.keys().isdisjoint(other.region)), None)
             if on_one_path:
-                on_one_path[0].absorb(path)
-                on_one_path[0].onward |= downstream
+                on_one_path.absorb(path)
             else:
                 found.append(path)
         for path in found:
-            path.onward = {value: None for value in path.onward | self._forward(path.region, graph, region) if value not in path.region}
+            path.onward = {value: None for value in path.onward if value not in path.region}
         return found
 
-    def _forward(self, start: dict[Value, None], graph: dict[Value, None], region: set[Value]) -> dict[Value, None]:
-        def onward(value: Value) -> list[Value]:
-            users = (user for user in self.trace.users(value) if user in graph)
-            return [user for user in users if value in (lost_at(user) if user in region else _gradient_inputs(user))]
+    def _extend(self, path: CutPath, revived: set[Value]) -> None:
+        """Follow a re-wrap forward to the sink, through each later run of the same code too."""
+        nodes = {value.node for value in (*path.region, *revived) if value.op is Op.CUT}
 
-        return reachable(start, onward)
+        def inputs(value: Value) -> tuple[Value, ...]:
+            is_removed = value in revived or (value.op is Op.CUT and value.node in nodes)
+            return lost_at(value) if is_removed else _gradient_inputs(value)
+
+        graph = reachable([path.sink.loss], inputs)
+        own = {value.node for value in path.region if value.op is Op.CUT}
+        starts = [*path.region, *(value for value in graph if value.op is Op.CUT and value.node in own)]
+        path.onward = reachable(starts, lambda value: [user for user in self.trace.users(value) if user in graph and value in inputs(user)])
+        path.region |= {value: None for value in path.onward if not self.liveness.is_live(value)}
 
     def _dead_terms(self, sink: Sink, reviver: Reviver, whole: bool) -> list[CutPath]:
         split = self.terms[sink]
@@ -140,6 +149,9 @@ class _Finder:
         lost = sorted([*graph, *(cut for cut in first_cuts if cut.op is Op.CALL)], key=lambda value: value.time)
         starts = [value for value in lost if _starts_a_gradient(value)]
         region = dict.fromkeys(step.value for step in revival.walk())
+        # `p / norm(p)` needs both uses of `p`, though only one was needed to give a gradient.
+        fed = reachable(region, lambda value: [user for user in self.trace.users(value) if value in user.flows and not self.liveness.is_live(user)])
+        region = reachable(region, lambda value: [source for source in value.flows if source in fed])
         return CutPath(sink, revival.cause, False, region, first_cuts, starts)
 
     def _passes_straight_through(self, revival: Revival, sink: Sink) -> bool:
@@ -149,7 +161,7 @@ class _Finder:
 
     def _is_meant(self, revival: Revival, sink: Sink) -> bool:
         cuts = revival.first_cuts()
-        if all(cut.op is Op.CUT and self.summed_in.get(cut.inputs[0].base) for cut in cuts):
+        if all(cut.op is Op.CUT and cut.name != "autograd.grad" and self.summed_in.get(cut.inputs[0].base) for cut in cuts):
             return True  # it gives its gradient through another backward call
         if sink.at.name == "grad" and revival.cause is not Cause.ACCIDENT:
             return True
@@ -186,7 +198,6 @@ class _Finder:
             if revival and revival.cause <= Cause.DETACH and not self._is_stale(revival, sink, False):
                 path = self._path(sink, revival)
                 if self._is_an_accident(wrap, path, self.trained | restored):
-                    self._extend_to_live(path, graph)
                     paths.append(path)
         return paths
 
@@ -213,13 +224,6 @@ class _Finder:
         if any(layers.is_module(owner) and orphans & optimizers.parts_of(self.trace, owner) for owner in owners):
             return path.sink.certainty is Certainty.BACKWARD or _is_dense(path)
         return path.sink.certainty > Certainty.OUTPUT and not is_explicit
-
-    def _extend_to_live(self, path: CutPath, graph: dict[Value, None]) -> None:
-        def dead_users(value: Value) -> list[Value]:
-            users = (user for user in self.trace.users(value) if user in graph and value in _gradient_inputs(user))
-            return [user for user in users if not self.liveness.is_live(user) or user.op is Op.PACK]
-
-        path.region = reachable(path.region, dead_users)
 
 
 def _gradient_inputs(value: Value) -> tuple[Value, ...]:

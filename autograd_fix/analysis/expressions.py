@@ -113,12 +113,21 @@ def _dictionary(tracer: Tracer, node: ast.Dict) -> Value:
 
 
 def _comprehension(tracer: Tracer, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+    start = len(tracer.values)
+    value = _comprehension_pass(tracer, node, 0)
+    if not tracer.block.repeated and any(made.op is Op.BACKWARD for made in tracer.values[start:]):
+        _comprehension_pass(tracer, node, 1)  # it is a training loop
+    return value
+
+
+def _comprehension_pass(tracer: Tracer, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp, index: int) -> Value:
     outer, frame = tracer.block, tracer.block.frame
     targets = [name.id for loop in node.generators for name in ast.walk(loop.target) if isinstance(name, ast.Name)]
     shadowed = {(frame, name): tracer.store.get((frame, name)) for name in targets}
     for loop in node.generators:
         iterable = tracer.evaluate(loop.iter)
-        tracer.block = tracer.inner(loop, 0, iterable)
+        tracer.block = tracer.inner(loop, index, iterable)
+        tracer.block.repeated = outer.repeated or index > 0
         tracer.assign(loop.target, containers.element(tracer, iterable, loop.target))
         for condition in loop.ifs:
             decide(tracer, condition)

@@ -72,9 +72,12 @@ def call(tracer: Tracer, layer: Value, args: Arguments, node: ast.AST) -> Value:
         return value
     if made.name in facts.SAVES_RESULT_LAYERS:
         in_place = made.args.is_true("inplace") or (made.name == "ReLU" and any(v.constant is True for v in made.inputs))
-        return tensors.math(tracer, node, facts.SAVES_RESULT_LAYERS[made.name], args, "torch", in_place=in_place)
+        value = tensors.math(tracer, node, facts.SAVES_RESULT_LAYERS[made.name], args, "torch", in_place=in_place)
+        value.ref = layer
+        return value
     if not has_weights(layer):
         value = tensors.math(tracer, node, made.name, args, "torch", in_place=made.args.is_true("inplace"))
+        value.ref = layer
         value.scalar = facts.is_loss_function(made.name) and tensors.is_reduced(made.args)
         return value
     value = apply_model(tracer, layer, args, node, made.name)

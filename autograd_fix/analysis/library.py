@@ -50,9 +50,10 @@ def _torch(tracer: Tracer, parts: list[str], args: Arguments, node: ast.AST) -> 
         value = tracer.effect(Op.NEW, node, name, args)
         value.kind = Kind.OTHER if {"lr_scheduler", "swa_utils"} & set(parts) else Kind.OPTIMIZER
         return value
-    if name == "checkpoint" and args.positional:
-        inner = tracer.call(args.positional[0], Arguments(args.positional[1:], open=args.open), node)
-        value = tracer.computed(Op.MATH, inner.kind, node, name, (inner, *given), (inner,))
+    if name in ("checkpoint", "checkpoint_sequential") and args.positional:
+        rest = args.positional[1 if name == "checkpoint" else 2 :]
+        inner = tracer.call(args.positional[0], Arguments(rest, open=args.open), node)
+        value = tracer.computed(Op.MATH, inner.kind, node, "checkpoint", (inner, *given), (inner,))
         value.args = args
         return value if inner.kind not in CONTAINERS else inner
     if name == "compile" and given:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import calls, containers, facts, layers, names, naming, tensors
 from autograd_fix.analysis.classes import Class, Instance, decorators
-from autograd_fix.analysis.modules import FunctionNode
+from autograd_fix.analysis.modules import FunctionNode, last_name
 from autograd_fix.analysis.values import Arguments, Function, Grad, Kind, Op, Value
 
 if TYPE_CHECKING:
@@ -24,13 +25,24 @@ def instantiate(tracer: Tracer, of: Class, args: Arguments, node: ast.AST) -> Va
         if "NamedTuple" in of.all_outside_bases:
             return named_tuple(tracer, of.record_fields, args, node)
         value = _instance(tracer, Instance(of), node, args)
-        for name, given in [*zip(of.record_fields, args.positional, strict=False), *args.named.items()]:
+        fields = dict([*_empty_fields(tracer, of, node), *zip(of.record_fields, args.positional, strict=False), *args.named.items()])
+        for name, given in fields.items():
             _remember(tracer, value, name, given)
         return value
     value = _instance(tracer, Instance(of, pending=args), node, args)
     if not of.is_module:
+        if of.all_outside_bases and (live := tuple(given for given in args.all() if given.is_live)):
+            value.flows, value.grad = live, Grad.MAYBE  # a base out of sight, such as a distribution, keeps them
         initialise(tracer, value)
     return value
+
+
+def _empty_fields(tracer: Tracer, of: Class, node: ast.AST) -> Iterator[tuple[str, Value]]:
+    for statement in of.node.body:
+        if isinstance(statement, ast.AnnAssign) and isinstance(statement.value, ast.Call):
+            factory = next((last_name(item.value) for item in statement.value.keywords if item.arg == "default_factory"), "")
+            if factory in ("list", "dict"):
+                yield last_name(statement.target), tracer.pack(Kind[factory.upper()], node, [], ())
 
 
 def named_tuple(tracer: Tracer, fields: list[str], args: Arguments, node: ast.AST) -> Value:
@@ -120,7 +132,9 @@ def attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:
 
 def _unseen_attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:
     value = names.outside(tracer, node, name, (owner,))
-    if name in ("weight", "bias") and layers.is_model(owner):
+    if owner.is_live:
+        value.flows, value.grad = (owner,), owner.grad
+    elif name in ("weight", "bias") and layers.is_model(owner):
         value.kind, value.grad, value.leaf = Kind.TENSOR, Grad.LIVE, True
         value.flows = (layers.weights(tracer, owner),)
     elif owner.grad is Grad.DATA and not (naming.is_loss(name) or naming.is_prediction(name)):
@@ -135,7 +149,7 @@ def _instance_attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) 
     member = instance.of.find(name)
     if key not in tracer.store and not (member and isinstance(member[1], FunctionNode)):
         initialise(tracer, owner)
-    if instance.adopted and name not in instance.filled and _is_blank(tracer, tracer.store.get(key)):
+    if tracer.deep and name not in instance.filled and _is_blank(tracer, tracer.store.get(key)):
         instance.filled.add(name)
         _run_writers(tracer, owner, name, node)
     if stored := tracer.store.get(key):
@@ -171,17 +185,23 @@ def _is_blank(tracer: Tracer, stored: Value | None) -> bool:
 def _run_writers(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> None:
     """Run the methods that fill an attribute which the traced code only consumes."""
     writes = re.compile(rf"\.{name}(?:\.(?:append|extend|update)\(|\[.*\](?:\.append\(| *\+?= )| *\+?= (?!None|\[\]|\{{\}}|0\b))")
-    running = {frame.node for frame in tracer.block.frame.stack()}
-    module = tracer.block.frame.module
-    if not tracer.deep or any(isinstance(at, FunctionNode) and writes.search(module.lines_of(at)) for at in [tracer.block.frame.node]):
+    stack = tracer.block.frame.stack()
+    if any(isinstance(frame.node, FunctionNode) and writes.search(frame.module.lines_of(frame.node)) for frame in stack):
         return
+    # Any method of an object that was made out of sight may have run; so may a function that fills a global.
+    receivers = {value.identity: value for value in (owner, stack[0].receiver) if value and (held := instance_of(value)) and held.adopted}
     writers = [
         function
-        for home in owner.identity.ref.of.lineage
+        for receiver in receivers.values()
+        for home in receiver.identity.ref.of.lineage
         for member in home.members.values()
-        if isinstance(member, FunctionNode) and member.name != "__init__" and member not in running
-        if writes.search(home.enclosing.module.lines_of(member)) and (function := method(tracer, owner, member.name))
+        if isinstance(member, FunctionNode) and member.name != "__init__" and writes.search(home.enclosing.module.lines_of(member))
+        if (function := method(tracer, receiver, member.name))
     ]
+    if stack[0].enclosing and owner.identity.frame.enclosing is None and not receivers:
+        top = owner.identity.frame
+        writers = [Function(item.node, top) for item in top.module.definitions if not item.owner and writes.search(item.text)]
+    writers = [function for function in writers if all(frame.node is not function.node for frame in tracer.trace.frames)]
     for function in writers[:MOST_WRITERS]:
         block = replace(tracer.inner(node), grad_off=None)
         _, written = tracer.tentatively(block, partial(calls.enter, tracer, function, Arguments([], open=True), node))

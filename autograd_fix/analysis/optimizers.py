@@ -53,6 +53,11 @@ def held_by(trace: Trace, optimizer: Value) -> set[Value] | None:
     return held or None
 
 
+def is_a_model(trace: Trace, value: Value) -> bool:
+    """By its type or name, or because its parameters are asked for."""
+    return layers.is_model(value) or any(call.inputs[0].identity is value.identity for call in trace.all(Op.PARAMETERS))
+
+
 def is_held_fixed(trace: Trace, source: Value) -> bool:
     """Frozen, put in eval mode, or named like a teacher."""
     return source in trace.shared(_fixed) or naming.is_held_fixed(source.label)

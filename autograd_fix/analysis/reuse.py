@@ -21,13 +21,23 @@ class Reuse:
     entries: list[Value]  # the reads by which the second graph enters the older one
     steps: list[Value]  # optimizer steps between the two
 
+    def stale_after(self, trace: Trace) -> Value | None:
+        """The step that changes weights which the second backward still needs."""
+        models = {value.ref.identity for value in self.shared if value.op is Op.CALL}
+        for step in self.steps:
+            held = optimizers.held_by(trace, step.inputs[0])
+            if models if held is None else models & held:
+                return step
+        return None
+
     @property
     def carriers(self) -> list[Value]:
         """The entries that hand a model's own output from one pass of a loop to the next."""
         loop = timeline.crossed_loop(self.first, self.second)
         if loop is None or not self.steps:
             return []
-        return [entry for entry in self.entries if timeline.crossed_loop(entry.base, entry) is loop and _feeds_a_model(entry, self.second)]
+        carried = [entry for entry in self.entries if timeline.crossed_loop(entry.base, entry) is loop]
+        return [entry for entry in carried if _feeds_a_model(entry, self.second)]
 
 
 def reuses(trace: Trace) -> list[Reuse]:
@@ -40,7 +50,7 @@ def reuses(trace: Trace) -> list[Reuse]:
             shared = [value for value in graphs[second] if value in graphs[first] and _saves_tensors(trace, value)]
             if not shared or not _both_run(first, second) or "grad" in (first.name, second.name) and _is_partial(first, second):
                 continue
-            entries = [value for value in graphs[second] if value.op is Op.READ and value.time > first.time > value.base.time and value.is_live and not value.leaf]
+            entries = [value for value in graphs[second] if value.op is Op.READ and value.time > first.time > value.inputs[0].time and value.is_live and not value.leaf and not layers.is_module(value)]
             # An input that lost its leaf, or a parameter that is not one, has a rule of its own.
             if not any(entry.identity in watched or leaves.is_optimised(trace, entry) for entry in entries):
                 steps = timeline.between(trace.all(Op.STEP), first, second)
@@ -66,7 +76,7 @@ def _both_run(first: Value, second: Value) -> bool:
 
 def _saves_tensors(trace: Trace, value: Value) -> bool:
     if value.op is Op.CALL and value.ref is not None:
-        return layers.is_model(value.ref) and not optimizers.is_held_fixed(trace, value.ref.identity)
+        return optimizers.is_a_model(trace, value.ref) and not optimizers.is_held_fixed(trace, value.ref.identity)
     if value.op is not Op.MATH or value.name not in SAVING or not value.is_live:
         return False
     return any(source.leaf for source in graph_of(value))

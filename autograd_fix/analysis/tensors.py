@@ -47,8 +47,9 @@ def math(state: State, node: ast.AST, name: str, args: Arguments, library: str =
     value.args, value.library, value.scalar = args, library, scalar or kind is Kind.NUMBER
     if in_place and inputs:
         target = inputs[0]
+        value.leaf = target.leaf  # with gradients on this raises, and what follows should be judged as if it had not
         if state.block.grad_off:
-            value.grad, value.leaf, value.severed = target.grad, target.leaf, target.severed
+            value.grad, value.severed = target.grad, target.severed
             value.flows = (target,)
         value.kind = target.kind if name == "setitem" else kind
         state.mutate(target, value)

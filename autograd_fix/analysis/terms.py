@@ -13,7 +13,7 @@ from autograd_fix.analysis.values import CONTAINERS, Grad, Op, Value
 @dataclass
 class Terms:
     dead: list[Value] = field(default_factory=list)
-    sums: dict[Value, None] = field(default_factory=dict)  # the live values that the loss is linear in
+    sums: dict[Value, list[Value]] = field(default_factory=dict)  # the live values that the loss is linear in, with their summands
 
 
 def split(loss: Value, liveness: Liveness) -> Terms:
@@ -30,10 +30,10 @@ def split(loss: Value, liveness: Liveness) -> Terms:
             if value.severed:
                 terms.dead.append(value)
             continue
-        terms.sums[value] = None
         if value.op is Op.MATH and value.name in ("sum", "mean") and value.flows:
             elementwise = value.flows[0].kind not in CONTAINERS and value.flows[0].base.name not in ("stack", "cat")
-        pending += [(source, elementwise) for source in _summands(value, liveness, elementwise)]
+        terms.sums[value] = _summands(value, liveness, elementwise)
+        pending += [(source, elementwise) for source in terms.sums[value]]
     terms.dead.sort(key=lambda value: value.time)
     return terms
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from autograd_fix.analysis import optimizers, training
+from autograd_fix.analysis import naming, optimizers, training
 from autograd_fix.analysis.trace import Trace, history_of
 from autograd_fix.analysis.values import Block, Frame, Kind, Op, Value
 
@@ -91,6 +91,15 @@ def may_clear(trace: Trace, clearing: Value, optimizer: Value) -> bool:
     if held is None or not is_known_model or clearing.name != "zero_grad":
         return True
     return not held.isdisjoint(optimizers.parts_of(trace, subject))
+
+
+def surely_clears(trace: Trace, clearing: Value, optimizer: Value) -> bool:
+    subject = clearing.inputs[0]
+    if clearing.name != "zero_grad" or training.is_optimizer(subject):
+        return clearing.name == "zero_grad" and same_optimizer(subject, optimizer)
+    held = optimizers.held_by(trace, optimizer)
+    is_the_only = all(same_optimizer(step.inputs[0], optimizer) for step in trace.all(Op.STEP))
+    return held <= optimizers.parts_of(trace, subject) if held else is_the_only and naming.is_any_model(subject.label)
 
 
 def _is_one_object(optimizer: Value) -> bool:

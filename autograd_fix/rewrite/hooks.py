@@ -77,8 +77,8 @@ class HookMove:
         return found
 
     def _is_output(self, value: Value) -> bool:
-        items = containers.items_of(value) if value.kind in CONTAINERS else [value]
-        return bool(items) and all(item.base.op is Op.GATHER and item.base.node is self.call.node for item in items)
+        items = containers.items_of(_gathered(value)) if value.kind in CONTAINERS else [value]
+        return bool(items) and all((made := _gathered(item)).op is Op.GATHER and made.node is self.call.node for item in items)
 
     def _check_nothing_else_moves(self) -> None:
         silent = {item.hook for item in self.hooks}
@@ -93,12 +93,13 @@ class HookMove:
     def _inside(self, output: Value) -> str:
         """Code, in `forward`, for what an output or a container of outputs stands for."""
         if output.kind not in CONTAINERS:
-            read = self.inner.get(output.base)
+            read = self.inner.get(_gathered(output))
             if read is None or read.block.loops() != self.call.block.loops():
                 raise NoRepair(f"{quote(output)} has no name of its own inside `forward`")
             return self.model.text(read.node)
-        pack, items = output.base, containers.items_of(output)
-        reads = [self.inner.get(item.base) for item in items]
+        pack = _gathered(output)
+        items = containers.items_of(pack)
+        reads = [self.inner.get(_gathered(item)) for item in items]
         loops = {read.block.node: read.block for read in reads if read and read.block.is_loop and read.frame is self.forward}
         if len(loops) == 1 and isinstance(loop := next(iter(loops)), ast.comprehension) and not loop.ifs:
             is_items = isinstance(loop.iter, ast.Call) and isinstance(loop.iter.func, ast.Attribute) and loop.iter.func.attr == "items"
@@ -115,7 +116,7 @@ class HookMove:
 
     def _returned_whole(self, items: list[Value]) -> Value | None:
         """A list that `forward` returns as it is, so that only the gathering makes new tensors."""
-        wanted = {read.base for item in items if (read := self.inner.get(item.base))}
+        wanted = {read.base for item in items if (read := self.inner.get(_gathered(item)))}
         reads = [value for value in self.trace.values[: self.call.time] if value.op is Op.READ and value.frame is self.forward and value.kind in CONTAINERS]
         return next((read for read in reversed(reads) if {item.base for item in containers.items_of(read)} == wanted), None)
 
@@ -132,7 +133,7 @@ class HookMove:
 
     def _guard(self) -> str:
         tensors = [self._inside(reads[0]) for reads in self.outputs.values() if reads[0].kind not in CONTAINERS]
-        if len(tensors) == len(self.outputs) and all(read.is_live and read.base.op is not Op.MERGE for read in self.inner.values()):
+        if tensors and len(tensors) == len(self.outputs) and all(read.is_live and read.base.op is not Op.MERGE for read in self.inner.values()):
             return f"{tensors[0]}.requires_grad"
         return f"{self.model.qualified('torch')}.is_grad_enabled()"
 
@@ -191,7 +192,7 @@ class HookMove:
 
     @staticmethod
     def _is_retained(output: Value, hook: SilentHook) -> bool:
-        return any(item.base is hook.gathered for item in containers.items_of(output) or [output])
+        return any(_gathered(item) is hook.gathered for item in containers.items_of(output) or [output])
 
     def _copy_gradients_out(self, backward: Value, kept: str, outputs: str, step: str) -> None:
         statement = timeline.statement_in(backward, self.call.frame)
@@ -210,7 +211,14 @@ class HookMove:
         )
 
 
+def _gathered(value: Value) -> Value:
+    """The output as DataParallel gives it, for a model that is only wrapped under a condition."""
+    return next((option for option in value.alternatives() if option.name == "gather"), value.base)
+
+
 def _flat(outputs: dict[str, Value]) -> str:
+    if len(outputs) == 1 and next(iter(outputs.values())).kind is Kind.LIST:
+        return next(iter(outputs))
     parts = [f"*{text}.values()" if read.kind is Kind.DICT else f"*{text}" if read.kind in CONTAINERS else text for text, read in outputs.items()]
     return f"[{', '.join(parts)}]"
 

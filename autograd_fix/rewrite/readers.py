@@ -58,7 +58,7 @@ def adaptations(trace: Trace, path: CutPath, region: dict[Value, None]) -> list[
         _check_other_uses(each, changed, region)
         for value in each.values:
             if value in changed and _role(value) not in on_path and value.op is not Op.PACK:
-                adaptation = _adapted(each, value, changed)
+                adaptation = _adapted(each, value, changed, on_path)
                 if adaptation and not (value.node in found and found[value.node].template):
                     found[value.node] = adaptation
             elif value in changed and value.kind in CONTAINERS and _escapes(each, value, on_path):
@@ -94,7 +94,7 @@ def _changed(trace: Trace, on_path: set[tuple[ast.AST, bool]], cuts: set[ast.AST
             changed[value] = None
         elif value.op is Op.READ or (value.library == "builtins" and value.name in ("sum", "min", "max")):
             changed[value] = None
-            if value.kind not in CONTAINERS:
+            if value.kind not in CONTAINERS or _escapes(trace, value, on_path):
                 stops.add(value)
     return changed
 
@@ -114,11 +114,11 @@ def _holds_many(read: Value) -> bool:
     return isinstance(parent, ast.Call) and last_name(parent) in ("zip", "enumerate") and read.node in parent.args
 
 
-def _adapted(trace: Trace, value: Value, changed: dict[Value, None]) -> Adaptation | None:
+def _adapted(trace: Trace, value: Value, changed: dict[Value, None], on_path: set[tuple[ast.AST, bool]]) -> Adaptation | None:
     if value.op in (Op.BIND, Op.MERGE) or (value.op is Op.READ and not _is_wrappable(value)):
         return None
     if value.kind in CONTAINERS:
-        return _container(trace, value, changed) if _escapes(trace, value, set()) else None
+        return _container(trace, value, changed) if _escapes(trace, value, on_path) else None
     if value.is_live or is_harmless(trace, value):
         return Adaptation(value, "")
     return Adaptation(value, _template(value))
@@ -183,6 +183,9 @@ def _escapes(trace: Trace, container: Value, on_path: set[tuple[ast.AST, bool]])
         return False
     for user in _final_users(trace, container):
         is_reduced = user.library == "builtins" and user.name in ("sum", "min", "max")
+        is_stored = user.op is Op.PACK and user.in_place and user.identity is not container.identity
+        if is_stored and _role(user) not in on_path:
+            return True
         if user.op in (Op.CALL, Op.MATH, Op.CUT, Op.RESULT, Op.DISCRETE) and _role(user) not in on_path and not is_reduced:
             return user.op is not Op.RESULT or _role(container) not in on_path
     return False
@@ -198,7 +201,7 @@ def _final_users(trace: Trace, container: Value) -> Iterator[Value]:
 
 def _container(trace: Trace, value: Value, changed: dict[Value, None]) -> Adaptation:
     items = containers.items_of(value)
-    affected = [item for item in items if item in changed and not item.is_live and _was_left_live(item)]
+    affected = [item for item in items if item in changed and not item.is_live and item.severed]
     if not affected:
         return Adaptation(value, "")
     templates = {_template(item) for item in affected if item.kind not in CONTAINERS}
@@ -213,10 +216,6 @@ def _container(trace: Trace, value: Value, changed: dict[Value, None]) -> Adapta
         return Adaptation(value, f"{{key: {item} for key, value in {{}}.items()}}")
     comprehension = f"{item} for value in {{}}"
     return Adaptation(value, f"[{comprehension}]" if value.kind is Kind.LIST else f"tuple({comprehension})")
-
-
-def _was_left_live(item: Value) -> bool:
-    return item.severed
 
 
 def _check_other_uses(trace: Trace, changed: dict[Value, None], region: dict[Value, None]) -> None:
@@ -261,7 +260,7 @@ def _check_calls_are_traced(modules: list[Module], traces: list[Trace], names: s
     followed = {frame.call for trace in traces for frame in trace.frames}
     for module in modules:
         for node in ast.walk(module.tree) if any(name in module.source.text for name in names) else ():
-            if isinstance(node, ast.Call) and last_name(node.func) in names and node not in followed:
+            if isinstance(node, ast.Call) and last_name(node.func) in names and node not in followed and "super(" not in module.text_of(node.func):
                 if not any(value.node is node and value.library for trace in traces for value in trace.values):
                     place = module.source.place(module.span(node).start)
                     raise NoRepair(f"`{last_name(node)}` is also called in {module.path.name}, line {place.line}, in a way that cannot be followed")

@@ -1,0 +1,117 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from autograd_fix.analysis import (
+    layers,
+    optimizers,
+    timeline,
+)
+from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
+from autograd_fix.analysis.trace import Trace, history_of
+from autograd_fix.analysis.values import Op, Value
+from autograd_fix.findings import Oracle, Tier
+from autograd_fix.rule import Rule
+
+if TYPE_CHECKING:
+    from autograd_fix.rewrite.patch import Patch
+
+
+def find(trace: Trace) -> Iterator[Diagnosis]:
+    made = [value for value in trace.all(Op.NEW) if optimizers.given_to(value)]
+    for optimizer in made:
+        parameters = optimizers.given_to(optimizer)
+        taken = [value for value in history_of(parameters) if value.op is Op.PARAMETERS] if parameters else []
+        parts = {part for value in taken for part in optimizers.parts_of(trace, value.inputs[0])}
+        stores = [store for store in trace.all(Op.STORE) if store.time > optimizer.time and store.inputs[0].identity in parts and _is_trainable(store.inputs[1]) and not timeline.exclusive(store, optimizer)]
+        stores = [store for store in stores if store.inputs[1].identity.time > optimizer.time and store.frame.name != "__init__" and _is_left_out(trace, optimizer, store, made)]
+        if stores:
+            yield Diagnosis(
+                at=stores[0],
+                message=f"{quote(stores[0])} is made after the optimizer took the model's parameters, so it is never trained",
+                tier=Tier.SAFE,
+                oracle=Oracle.TRAINED,
+                faults=[store.inputs[1] for store in stores],
+                story=[(optimizer, "takes the old parameters"), *((store, "not among them") for store in stores)],
+                repairs=[Repair("Give the new parameters to the optimizer", partial(_repair, trace, optimizer, stores))],
+                context=[*stores, *trace.all(Op.STEP)[-1:]],
+            )
+
+
+def _is_trainable(value: Value) -> bool:
+    return (layers.is_module(value) and layers.has_weights(value)) or (value.leaf and value.base.name == "Parameter")
+
+
+def _is_left_out(trace: Trace, optimizer: Value, store: Value, made: list[Value]) -> bool:
+    is_joined = any(call.name == "add_param_group" and call.time > store.time for call in trace.all(Op.CALL))
+    is_replaced = any(other.time > store.time and store.inputs[1].identity in (optimizers.held_by(trace, other) or {store.inputs[1].identity}) for other in made)
+    is_used = any(value.identity is optimizer and value.time > store.time for value in trace.all(Op.READ))
+    is_edited = "param_groups" in store.module.source.text[store.span.end : store.span.end + 400]
+    return is_used and not (is_joined or is_replaced or is_edited or optimizers.is_held_fixed(trace, store.inputs[1].identity))
+
+
+def _repair(trace: Trace, optimizer: Value, stores: list[Value], patch: Patch) -> None:
+    frame, editor = optimizer.frame, patch.at(optimizer)
+    own = timeline.statement_in(stores[-1], frame)
+    anchor = own and timeline.lifted(own, frame, optimizer.statement)
+    uses = [value for value in trace.all(Op.READ) if value.identity is optimizer and value.time < stores[-1].time]
+    moved = list(dict.fromkeys([optimizer.statement, *(timeline.statement_in(use, frame) for use in uses)]))
+    siblings = frame.module.siblings(optimizer.statement)
+    is_fresh = all(value.statement is optimizer.statement for value in history_of(optimizer) if value.op is Op.PARAMETERS)
+    if anchor and is_fresh and all(isinstance(statement, ast.Assign) and statement in siblings for statement in moved):
+        for statement in filter(None, moved):
+            editor.move(statement, after=anchor)
+        return
+    # The optimizer has state by now, so it is kept and gets a further group.
+    for store in {store.node: store for store in stores}.values():
+        name = next((use for use in trace.all(Op.READ) if use.identity is optimizer and use.frame.node is store.frame.node and isinstance(use.node, ast.Name | ast.Attribute)), None)
+        if name is None:
+            raise NoRepair("the optimizer is not at hand where the layer is replaced")
+        target = patch.at(store).text(store.node)
+        group = f"[{target}]" if store.inputs[1].leaf else f"{target}.parameters()"
+        patch.at(store).insert_after(store.statement, [f'{patch.at(store).text(name.node)}.add_param_group({{"params": {group}}})'])
+
+
+RULE = Rule(
+    name="stale-optimizer",
+    summary="A layer or parameter is replaced after the optimizer took the old one.",
+    explanation="""\
+An optimizer keeps the tensors that it was given. A head that is attached afterwards gets gradients, but no step
+ever moves it.
+
+The repair makes the optimizer after the replacement. Once training has begun, it adds a parameter group instead, so
+that the optimizer keeps its state.""",
+    broken="""\
+import torch
+from torch import nn
+
+
+def finetune(loader):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model.head = nn.Linear(4, 4)
+    for x, y in loader:
+        optimizer.zero_grad()
+        (model(x) - y).pow(2).mean().backward()
+        optimizer.step()
+""",
+    repaired="""\
+import torch
+from torch import nn
+
+
+def finetune(loader):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    model.head = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for x, y in loader:
+        optimizer.zero_grad()
+        (model(x) - y).pow(2).mean().backward()
+        optimizer.step()
+""",
+    find=find,
+    triggers=((r"optim\.[A-Z]\w+\(", r"optim\.[A-Z](?s:.*)\w\.\w+ = (?:torch\.)?nn\."),),
+)

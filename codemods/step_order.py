@@ -1,0 +1,99 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from autograd_fix.analysis import (
+    timeline,
+)
+from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair
+from autograd_fix.analysis.trace import Trace
+from autograd_fix.analysis.values import Op, Value
+from autograd_fix.findings import Oracle, Tier
+from autograd_fix.rule import Rule
+
+if TYPE_CHECKING:
+    from autograd_fix.rewrite.patch import Patch
+
+
+def find(trace: Trace) -> Iterator[Diagnosis]:
+    backwards = timeline.backward_calls(trace)
+    # The last pass of a loop shows its steady state.
+    for step in {step.node: step for step in trace.all(Op.STEP) if len(step.inputs) == 1}.values():
+        own = [call for call in trace.all(Op.ZERO_GRAD) if timeline.surely_clears(trace, call, step.inputs[0]) and not timeline.conditions(call, step)]
+        clearing = next(reversed(timeline.between(own, None, step)), None)
+        if clearing is None or timeline.between(backwards, clearing, step):
+            continue
+        loop = timeline.current_pass(step)
+        same_pass = [call for call in backwards if timeline.is_within(call, loop) and not timeline.exclusive(call, step)]
+        earlier = [call for call in same_pass if call.time < clearing.time and not _is_applied(trace, call, step)]
+        later = [call for call in same_pass if call.time > step.time]
+        if earlier:
+            message = "the gradients are cleared between backward and the step, so the step applies nothing"
+            story = [(earlier[-1], "fills the gradients"), (clearing, "clears them"), (step, "applies nothing")]
+            repair = Repair("Clear the gradients outside backward and step", partial(_move_clearing, clearing, earlier, step))
+            yield Diagnosis(clearing, message, Tier.SAFE, Oracle.UPDATE, [clearing, step], earlier, story, [repair])
+        elif later and not any(other.time > later[0].time and timeline.is_within(other, loop) and timeline.same_optimizer(other.inputs[0], step.inputs[0]) for other in trace.all(Op.STEP)):
+            message = "the step comes before backward, and the gradients are cleared before it comes round again"
+            story = [(step, "applies nothing"), (later[0], "comes too late")]
+            repair = Repair("Step after backward", partial(_move_step, step, later[0]))
+            yield Diagnosis(step, message, Tier.SAFE, Oracle.UPDATE, [step], later[:1], story, [repair])
+
+
+def _is_applied(trace: Trace, backward: Value, step: Value) -> bool:
+    return any(timeline.same_optimizer(other.inputs[0], step.inputs[0]) for other in timeline.between(trace.all(Op.STEP), backward, step))
+
+
+def _move_clearing(clearing: Value, backwards: list[Value], step: Value, patch: Patch) -> None:
+    editor, siblings = patch.at(clearing), clearing.module.siblings(clearing.statement)
+    if all(call.frame is clearing.frame and call.statement in siblings for call in backwards) and not timeline.conditions(step, backwards[0]):
+        editor.move(clearing.statement, before=backwards[-1].statement if len({call.inputs[0].label for call in backwards}) > 1 and timeline.between([step], backwards[0], backwards[-1]) else backwards[0].statement)
+    elif step.frame is clearing.frame:
+        editor.move(clearing.statement, after=step.statement)
+    else:
+        raise NoRepair("the three calls are in different functions")
+
+
+def _move_step(step: Value, backward: Value, patch: Patch) -> None:
+    statement = timeline.statement_in(backward, step.frame)
+    anchor = statement and timeline.lifted(statement, step.frame, step.statement)
+    if anchor is None:
+        raise NoRepair("the step and backward are in different blocks")
+    patch.at(step).move(step.statement, after=anchor)
+
+
+RULE = Rule(
+    name="step-order",
+    summary="The gradients are cleared between backward and the step, or the step comes before backward.",
+    explanation="""\
+Either way the optimizer finds no gradient and the weights never move, while the loss is computed and printed as
+usual.
+
+The repair moves the misplaced call. The order is judged around the loop, so a step at the top of a pass that
+applies the previous pass's gradients is not reported. Nor is a first backward that is cleared on purpose before a
+second one.""",
+    broken="""\
+import torch.nn.functional as F
+
+
+def train(model, loader, optimizer):
+    for x, y in loader:
+        loss = F.mse_loss(model(x), y)
+        loss.backward()
+        optimizer.zero_grad()
+        optimizer.step()
+""",
+    repaired="""\
+import torch.nn.functional as F
+
+
+def train(model, loader, optimizer):
+    for x, y in loader:
+        loss = F.mse_loss(model(x), y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+""",
+    find=find,
+)

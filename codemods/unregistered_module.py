@@ -1,0 +1,123 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from autograd_fix.analysis import (
+    containers,
+    layers,
+)
+from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
+from autograd_fix.analysis.trace import Trace
+from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
+from autograd_fix.findings import Oracle, Tier
+from autograd_fix.rule import Rule
+
+if TYPE_CHECKING:
+    from autograd_fix.rewrite.patch import Patch
+
+
+NOTE = "The state dict gains keys, so checkpoints saved before this repair need `strict=False` to load."
+
+
+def find(trace: Trace) -> Iterator[Diagnosis]:
+    for store in trace.all(Op.STORE):
+        owner, holder = store.inputs
+        if store.frame.name != "__init__" or holder.kind not in CONTAINERS or not layers.is_module(owner):
+            continue
+        versions = [value for value in trace.all(Op.PACK) if value.identity is holder.identity]
+        items = list(dict.fromkeys(item for version in versions for item in version.inputs))
+        lost = [item for item in items if _is_trainable(item) and item.identity.frame.stack()[: store.frame.depth][-1:] == [store.frame] and not _is_registered(trace, item, holder)]
+        if lost and not holder.identity.name.startswith(("Module", "Parameter")) and not _is_handled(trace, store):
+            yield Diagnosis(
+                at=store,
+                message=f"a plain {'dict' if holder.kind is Kind.DICT else 'list'} hides {quote(store)} from `parameters()`, so what it holds is never trained, moved or saved",
+                tier=Tier.SAFE,
+                oracle=Oracle.TRAINED,
+                faults=[holder],
+                story=[(store, "not registered")],
+                repairs=[Repair("Use a container that registers them", partial(_repair, holder, items, versions), NOTE)],
+                context=[store],
+            )
+
+
+def _is_trainable(item: Value) -> bool:
+    is_layer = item.identity.op is Op.NEW and layers.is_module(item) and layers.has_weights(item)
+    return is_layer or (item.leaf and item.base.name == "Parameter")
+
+
+def _is_registered(trace: Trace, item: Value, holder: Value) -> bool:
+    """Stored as an attribute, or given to anything that may register it."""
+    for value in trace.values[item.identity.time :]:
+        is_taker = value.op in (Op.STORE, Op.NEW) or (value.op is Op.CALL and value.ref is None) or (value.op is Op.PACK and value.identity.name.startswith(("Module", "Parameter")))
+        taken = [*value.inputs, *(inner for given in value.inputs if value.op is not Op.STORE for inner in containers.items_of(given))] if is_taker else []
+        if any(given.identity is item.identity for given in taken[value.op is Op.STORE :]):
+            return True
+    return False
+
+
+def _is_handled(trace: Trace, store: Value) -> bool:
+    """The class collects the parameters itself, or stores something else under the name later."""
+    of = store.inputs[0].identity.ref.of
+    is_rebound = any(other.name == store.name and other.time > store.time and other.frame is store.frame for other in trace.all(Op.STORE))
+    # On the line that names the container, or in the body of a loop over it.
+    use = rf"\.{store.name}\b(?:.*|.*:\s*\n.*)(?:\bparameters\(|add_module|register_|setattr)|parameters\(\).*\.{store.name}\b"
+    collects = re.search(use, store.module.source.text)
+    return is_rebound or bool(of.find("parameters")) or bool(collects)
+
+
+def _repair(holder: Value, items: list[Value], versions: list[Value], patch: Patch) -> None:
+    are_parameters = all(item.leaf for item in items)
+    if not are_parameters and not all(layers.is_module(item) or item.kind is Kind.UNKNOWN for item in items):
+        raise NoRepair("it also holds things that are not modules")
+    if holder.kind is Kind.DICT and any(isinstance(key, int) for version in versions for key in version.keys or ()):
+        raise NoRepair("a `ModuleDict` only takes strings as keys")
+    editor = patch.at(holder)
+    container = editor.qualified("torch.nn") + (".Parameter" if are_parameters else ".Module") + ("Dict" if holder.kind is Kind.DICT else "List")
+    is_empty = editor.text(holder.node) in ("[]", "{}", "list()", "dict()")
+    editor.replace(holder.node, f"{container}({'' if is_empty else editor.text(holder.node)})")
+
+
+RULE = Rule(
+    name="unregistered-module",
+    summary="Layers or parameters are kept in a plain list or dict, where the module cannot see them.",
+    explanation="""\
+A module only registers what is assigned to it directly, or held in `ModuleList`, `ModuleDict`, `ParameterList` or
+`ParameterDict`. Anything in a plain container is missing from `parameters()`, `.to()` and the state dict, so it
+keeps its initial values.
+
+The repair uses the registering container. That adds keys to the state dict, so older checkpoints need
+`strict=False`. Layers that are also registered another way are not reported.""",
+    broken="""\
+from torch import nn
+
+
+class Stack(nn.Module):
+    def __init__(self, width, depth):
+        super().__init__()
+        self.layers = [nn.Linear(width, width) for _ in range(depth)]
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x).tanh()
+        return x
+""",
+    repaired="""\
+from torch import nn
+
+
+class Stack(nn.Module):
+    def __init__(self, width, depth):
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(width, width) for _ in range(depth)])
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x).tanh()
+        return x
+""",
+    find=find,
+    triggers=((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"^\s*def __init__\(", r"super\(", r"nn\.[A-Z]|[\[(] ?[A-Z]\w+\("),),
+)
