@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from autograd_fix.sources.workspace import Workspace
 
 _BATCH_SIZE = 32
 _FEWEST_FILES_FOR_A_WORKER = 8
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000  # about 150 MB
 
 Progress = Callable[[int], None]  # called with the number of files that were just finished
 
@@ -41,16 +42,13 @@ class _Job:
     repairs: bool
 
     def __call__(self, paths: Sequence[Path]) -> list[_FileOutcome]:
-        # The collector would walk every syntax tree again and again as it grows, though trees hold no cycles.
-        # One pass over what the batch left behind is enough.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            workspace = Workspace(self.unsaved)
-            return [self._check(workspace, path) for path in paths]
-        finally:
-            if collecting:
-                gc.enable()
+        workspace = Workspace(self.unsaved)
+        outcomes = []
+        for path in paths:
+            outcomes.append(self._check(workspace, path))
+            if gc.get_count()[0] > _OBJECTS_BETWEEN_COLLECTIONS:
+                gc.collect()
+        return outcomes
 
     def _check(self, workspace: Workspace, path: Path) -> _FileOutcome:
         try:
@@ -74,7 +72,7 @@ def scan(
     found: list[tuple[Sighting, Result]] = []
     errors = {FileError(error.path, error.cause) for error in selection.errors}
     job = _Job(checker, tuple(unsaved), repairs)
-    with closing(_run(job, selection.files, jobs or _processors())) as batches:
+    with _collector_off(), closing(_run(job, selection.files, jobs or _processors())) as batches:
         for outcomes in batches:
             found += (pair for outcome in outcomes for pair in outcome.found)
             errors.update(outcome.error for outcome in outcomes if outcome.error)
@@ -86,6 +84,18 @@ def scan(
     results = tuple(sorted(best.values(), key=lambda result: result.order))
     report = Report(results, tuple(sorted(errors)), len(selection.files))
     return Scan(report, _groups([sighting for sighting, _ in found]))
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """Left to itself, it walks each syntax tree again and again as it grows, though trees hold no cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _run(job: _Job, files: list[Path], jobs: int) -> Generator[list[_FileOutcome], None, None]:

@@ -6,6 +6,7 @@ on neighbouring tasks, and their workers outlive a killed parent.
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -100,6 +101,8 @@ def _stop(worker: _Worker[Item]) -> None:
 def _serve(work: Callable[[Sequence[Item]], list[Answer]], connection: Connection, inherited: list[Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.disable()  # `work` collects when it pays
+    gc.freeze()
     for parents_end in inherited:  # or the pipes would stay open after the parent has gone
         parents_end.close()
     with suppress(EOFError, OSError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from autograd_fix.checking import Checker
 from autograd_fix.errors import internal_error
@@ -21,8 +21,13 @@ from autograd_fix.verify.verdict import Verdict, Verification, VerifierError
 if TYPE_CHECKING:
     from autograd_fix.verify.verifier import Verifier
 
-RealRun = Callable[[Workspace, Workspace, Sequence[Finding]], Verification]
 _PREFERENCE = (Verdict.VERIFIED, Verdict.INCONCLUSIVE, Verdict.REJECTED)
+
+
+class RealRun(Protocol):
+    def __call__(
+        self, old: Workspace, new: Workspace, findings: Sequence[Finding], *, snippets_verified: bool
+    ) -> Verification: ...
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,8 @@ class Repairer:
         verification = self.verify_snippets(old, new, findings, others)
         if self._real_run is None or verification is None or verification.verdict is Verdict.REJECTED:
             return verification
-        return replace(self._real_run(old, new, findings), snippets=verification.snippets)
+        real = self._real_run(old, new, findings, snippets_verified=verification.verdict is Verdict.VERIFIED)
+        return replace(real, snippets=verification.snippets)
 
     def verify_snippets(
         self, old: Workspace, new: Workspace, findings: Sequence[Finding], others: Sequence[Finding]

@@ -1,5 +1,5 @@
 """The `autograd-fix` command."""
 
-from autograd_fix.cli.app import main
+from autograd_fix.cli.entry import main
 
 __all__ = ["main"]

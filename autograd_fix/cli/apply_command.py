@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from autograd_fix.cli import options
+from autograd_fix.cli.arguments import Request, names
 from autograd_fix.errors import UsageError
 from autograd_fix.report.formats import OutputFormat
 
@@ -52,7 +53,8 @@ def apply(
     for name, value in (("--run", run), ("--save-snippets", save_snippets)):
         if no_verify and value is not None:
             raise UsageError(f"{name} is part of verifying, so it cannot go with --no-verify")
-    inputs = gather(paths, stdin_filename, select, ignore, exclude, output_file)
+    filters = names(select), names(ignore), names(exclude)
+    inputs = gather(Request(paths or [], *filters, output_format, output_file, stdin_filename, jobs))
     scan = inputs.scan(jobs, repairs=False)
     verify = not no_verify and bool(scan.groups)
     with open_repairer(inputs.checker.selection.configuration, verify, device, python, run) as repairer:

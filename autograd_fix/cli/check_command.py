@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import typer
 
+from autograd_fix.cli.arguments import Request, names
 from autograd_fix.cli.options import Exclude, Format, Ignore, Jobs, OutputFile, Paths, Select, StdinFilename
-from autograd_fix.cli.output import emit, say
-from autograd_fix.report.escaping import count
 from autograd_fix.report.formats import OutputFormat
-from autograd_fix.report.summary import summary
 
 
 def check(
@@ -25,13 +23,7 @@ def check(
 
     Exit status: 0 no findings, 1 findings, 2 error.
     """
-    from autograd_fix.cli.inputs import gather
+    from autograd_fix.cli.check_run import run_check
 
-    inputs = gather(paths, stdin_filename, select, ignore, exclude, output_file)
-    report = inputs.scan(jobs, repairs=output_format in (OutputFormat.TEXT, OutputFormat.JSON)).report
-    emit(report, output_format, output_file, diffs=False)  # a diff is shown only beside its verdict
-    for line in summary(report):
-        say(line)
-    if repairs := sum(result.fix is not None for result in report.findings):
-        say(f"`autograd-fix apply` shows and verifies {count(repairs, 'repair')}.")
-    raise typer.Exit(report.exit_status)
+    filters = names(select), names(ignore), names(exclude)
+    raise typer.Exit(run_check(Request(paths or [], *filters, output_format, output_file, stdin_filename, jobs)))

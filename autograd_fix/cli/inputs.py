@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autograd_fix.batch import Scan, scan
 from autograd_fix.checking import Checker
-from autograd_fix.cli.options import names
+from autograd_fix.cli.arguments import Request
 from autograd_fix.cli.progress import ProgressBar
 from autograd_fix.errors import UsageError
 from autograd_fix.sources.decoding import decode
@@ -33,18 +33,12 @@ class Inputs:
             bar.clear()
 
 
-def gather(
-    paths: list[str] | None,
-    stdin_filename: Path | None,
-    select: list[str] | None,
-    ignore: list[str] | None,
-    exclude: list[str] | None,
-    output_file: Path | None,
-) -> Inputs:
+def gather(request: Request) -> Inputs:
+    paths, stdin_filename, output_file = request.paths, request.stdin_filename, request.output_file
     if output_file is not None and output_file.suffix in (".py", ".ipynb"):
         raise UsageError(f"--output-file is for the report, and would overwrite {output_file}")
-    configuration = Configuration(names(select), names(ignore), names(exclude))
-    if stdin_filename is None and "-" not in (paths or ()):
+    configuration = Configuration(request.select, request.ignore, request.exclude)
+    if stdin_filename is None and "-" not in paths:
         return Inputs(Checker(discover(map(Path, paths or ["."]), configuration)))
     if paths and paths != ["-"]:
         raise UsageError("standard input cannot be checked together with other paths")

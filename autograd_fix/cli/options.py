@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from autograd_fix.cli.arguments import names as names
 from autograd_fix.report.formats import OutputFormat
 
 Paths = Annotated[
@@ -42,8 +42,3 @@ Run = Annotated[
 SaveSnippets = Annotated[
     Path | None, Option("--save-snippets", metavar="DIR", help="Keep the scripts that verification ran.")
 ]
-
-
-def names(values: Sequence[str] | None) -> list[str]:
-    """An option may be repeated, and each value may be a list with commas."""
-    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]

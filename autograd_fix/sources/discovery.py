@@ -40,7 +40,7 @@ class Selection:
         for place in (path, *path.parents):
             if place in self._wanted:
                 break
-            if self._is_foreign(place, is_folder=place != path):
+            if _is_foreign(place, place != path, self._gitignores_in(place.parent)):
                 return False
         return True
 
@@ -72,12 +72,13 @@ class Selection:
             except OSError as error:
                 self.errors.append(SourceError(folder, f"cannot be listed: {os_cause(error)}"))
                 continue
+            gitignores = self._gitignores_in(folder)
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)  # links to folders are not followed, so none can loop
                 if not is_folder and not (entry.name.endswith(_SUFFIXES) and _is_file(entry)):
                     continue
                 path = folder / entry.name
-                if self._is_foreign(path, is_folder) or self._is_excluded(path, is_folder):
+                if _is_foreign(path, is_folder, gitignores) or self._is_excluded(path, is_folder):
                     continue
                 target = os.path.realpath(path) if entry.is_symlink() else os.path.join(real_folder, entry.name)
                 if is_folder:
@@ -92,18 +93,10 @@ class Selection:
             self.errors.append(error)
             return True
 
-    def _is_foreign(self, path: Path, is_folder: bool) -> bool:
-        if is_folder:
-            if path.name in _NOT_OWN_CODE or any(os.path.exists(path / mark) for mark in _ENVIRONMENT_MARKS):
-                return True
-        elif path.name.startswith("._"):  # macOS keeps a file's attributes in a binary file of this name
-            return True
-        return _is_ignored(path, is_folder, self._gitignores_in(path.parent))
-
     def _gitignores_in(self, folder: Path) -> tuple[Patterns, ...]:
         """The ignore files that hold in a folder, innermost first."""
         if folder not in self._gitignores:
-            if os.path.lexists(folder / ".git") or folder.parent == folder:
+            if os.path.lexists(os.path.join(folder, ".git")) or folder.parent == folder:
                 outer = _read_gitignore(folder, ".git/info/exclude")
             else:
                 outer = self._gitignores_in(folder.parent)
@@ -121,6 +114,15 @@ def discover(paths: Iterable[Path], configuration: Configuration, unsaved: Colle
 
 def _is_file(entry: os.DirEntry[str]) -> bool:
     return os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file()
+
+
+def _is_foreign(path: Path, is_folder: bool, gitignores: tuple[Patterns, ...]) -> bool:
+    if is_folder:
+        if path.name in _NOT_OWN_CODE or any(os.path.exists(os.path.join(path, mark)) for mark in _ENVIRONMENT_MARKS):
+            return True
+    elif path.name.startswith("._"):  # macOS keeps a file's attributes in a binary file of this name
+        return True
+    return _is_ignored(path, is_folder, gitignores)
 
 
 def _is_ignored(path: Path, is_folder: bool, gitignores: tuple[Patterns, ...]) -> bool:

@@ -37,7 +37,7 @@ class Configuration:
         self._exclude = list(exclude)
         self._excluded_paths = {Path(os.path.abspath(path)) for path in exclude if os.path.lexists(path)}
         self._patterns: list[Patterns] = []
-        self._settings: dict[Path, Settings | SourceError] = {}
+        self._settings: dict[str, Settings | SourceError] = {}
         self._rules: dict[Settings, tuple[Rule, ...]] = {}
         if exclude:
             self.anchor_excludes(Path.cwd())
@@ -49,7 +49,7 @@ class Configuration:
 
     def enabled(self, path: Path) -> frozenset[str]:
         """The names of the rules that hold for a file, with those that only a watched run can show."""
-        settings = self._nearest(path.parent)
+        settings = self._nearest(path)
         chosen = self._select
         if chosen is None:
             default = frozenset(name for name, rule in all_rules().items() if rule.on_by_default).union(RUN_RULES)
@@ -57,7 +57,7 @@ class Configuration:
         return chosen - self._ignore
 
     def rules(self, path: Path) -> tuple[Rule, ...]:
-        settings = self._nearest(path.parent)
+        settings = self._nearest(path)
         if settings not in self._rules:
             enabled = self.enabled(path)
             self._rules[settings] = tuple(rule for rule in all_rules().values() if rule.name in enabled)
@@ -68,20 +68,21 @@ class Configuration:
             return True
         if any(patterns.verdict(path, is_folder) for patterns in self._patterns):
             return True
-        patterns = self._nearest(path.parent).exclude
+        patterns = self._nearest(path).exclude
         return patterns is not None and bool(patterns.verdict(path, is_folder))
 
-    def _nearest(self, folder: Path) -> Settings:
-        found = self._lookup(folder)
+    def _nearest(self, path: Path) -> Settings:
+        found = self._lookup(os.path.dirname(path))  # strings, since this runs for every file and pathlib is slow
         if isinstance(found, SourceError):
             raise SourceError(found.path, found.cause)
         return found
 
-    def _lookup(self, folder: Path) -> Settings | SourceError:
+    def _lookup(self, folder: str) -> Settings | SourceError:
         if folder not in self._settings:
+            file, parent = os.path.join(folder, "pyproject.toml"), os.path.dirname(folder)
             try:
-                own = _read_settings(folder / "pyproject.toml")
-                self._settings[folder] = own or (Settings() if folder.parent == folder else self._lookup(folder.parent))
+                own = _read_settings(Path(file)) if os.path.isfile(file) else None
+                self._settings[folder] = own or (Settings() if parent == folder else self._lookup(parent))
             except SourceError as error:
                 self._settings[folder] = error
         return self._settings[folder]
@@ -118,7 +119,7 @@ def _exclusions(root: Path, patterns: Sequence[str]) -> Patterns:
 
 
 def _read_settings(path: Path) -> Settings | None:
-    if not os.path.isfile(path) or (table := _read_table(path)) is None:
+    if (table := _read_table(path)) is None:
         return None
     try:
         if not isinstance(table, dict):
