@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
+from autograd_fix.analysis import optimizers
     layers,
 )
 from autograd_fix.analysis.cuts import cut_paths
