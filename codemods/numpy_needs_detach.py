@@ -6,8 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import optimizers
-    layers,
-)
 from autograd_fix.analysis.cuts import cut_paths
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.sinks import sinks
