@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from autograd_fix import engine
@@ -14,6 +14,7 @@ from autograd_fix.describing import describe
 from autograd_fix.findings import Finding, Span, Step, Tier
 from autograd_fix.probe.observer.places import Location
 from autograd_fix.probe.observer.symptoms import Symptom
+from autograd_fix.probe.run_rules import RUN_RULES
 from autograd_fix.report.escaping import display_path
 from autograd_fix.results import Result
 from autograd_fix.sources.settings import Configuration
@@ -37,29 +38,23 @@ _CAUSES = {
 _INVISIBLE = {"uncalled-method", "discarded-result"}
 
 
-@dataclass(frozen=True)
-class Prescription:
-    result: Result
-    command: str = ""  # that applies the repair
-
-
-def prescribe(
-    symptoms: Iterable[Symptom], text_of: Callable[[str], str] = lambda file: "", workspace: Workspace | None = None
-) -> list[Prescription]:
+def prescribe(symptoms: Iterable[Symptom], text_of: Callable[[str], str] = lambda file: "") -> list[Result]:
     """`text_of` gives the code of a file that is not on disk, such as a notebook's cell."""
-    prescriber = _Prescriber(workspace or Workspace(), text_of)
-    return [prescription for symptom in symptoms if (prescription := prescriber.prescribe(symptom))]
+    prescriber = _Prescriber(text_of)
+    return [result for symptom in symptoms if (result := prescriber.prescribe(symptom))]
 
 
 class _Prescriber:
-    def __init__(self, workspace: Workspace, text_of: Callable[[str], str]) -> None:
-        self.workspace, self.text_of = workspace, text_of
+    def __init__(self, text_of: Callable[[str], str]) -> None:
+        self.workspace, self.text_of = Workspace(), text_of
         self.configuration = Configuration()
         self._static: dict[Path, list[Finding]] = {}
 
-    def prescribe(self, symptom: Symptom) -> Prescription | None:
+    def prescribe(self, symptom: Symptom) -> Result | None:
         story = tuple(Step(self._span(at), label) for at, label in symptom.story)
         finding = Finding(symptom.rule, self._span(symptom.at), symptom.message, Tier.SUGGESTION, story)
+        if finding.rule in RUN_RULES and not self._is_enabled(finding):
+            return None
         known, start = self._known_to_a_codemod(finding)
         if any(
             is_suppressed(self.workspace.read(each.span.path), each.span.start, each.rule)
@@ -67,16 +62,21 @@ class _Prescriber:
         ):
             return None
         if known is None:
-            return Prescription(describe(self.workspace, finding))
+            return describe(self.workspace, finding)
         finding = replace(finding, rule=known.rule, tier=known.tier, fixes=known.fixes, why_no_fix=known.why_no_fix)
         if known.rule in _INVISIBLE:
             finding = replace(finding, span=known.span, story=(Step(known.span, "does nothing"), *story))
         if not known.fixes or known.tier is Tier.SUGGESTION:
-            return Prescription(describe(self.workspace, finding))
+            return describe(self.workspace, finding)
         unsafe = ["--unsafe-fixes"] if known.tier is Tier.UNSAFE else []
         paths = dict.fromkeys(map(display_path, (start, known.span.path)))
         command = ["autograd-fix", "apply", "--select", known.rule, *unsafe, *paths]
-        return Prescription(describe(self.workspace, finding), shlex.join(command))
+        return replace(describe(self.workspace, finding), advice=f"Verify and apply it with: {shlex.join(command)}")
+
+    def _is_enabled(self, finding: Finding) -> bool:
+        with suppress(SourceError):  # `check` reports bad settings; they should not cost the report of a long run
+            return finding.rule in self.configuration.enabled(finding.span.path)
+        return True
 
     def _known_to_a_codemod(self, finding: Finding) -> tuple[Finding | None, Path]:
         """The static finding for the same mistake, and the file to check in order to see it."""

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from rich.text import Text
 
-from autograd_fix.probe.prescribing import Prescription
 from autograd_fix.probe.run import Parameter, Run, by_module
 from autograd_fix.report.layout import FILE_WIDTH, styled, table
-from autograd_fix.report.text import finding_lines, outcome_lines
 
 _HEADER = ("parameters", "size", "requires grad", "loss reaches", "gradient", "in optimizer", "moved")
 _MOST_ROWS = 20
-
-
-def report_lines(prescriptions: Sequence[Prescription], width: int | None) -> Iterator[Text]:
-    for prescription in prescriptions:
-        yield from finding_lines(prescription.result, width)
-        if prescription.command:
-            yield styled("  To verify and apply it: ", (prescription.command, "bold"))
-        yield from outcome_lines(prescription.result, width)
-        yield Text()
 
 
 def parameter_lines(run: Run, width: int | None, every_one: bool) -> Iterator[Text]:

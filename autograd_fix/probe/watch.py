@@ -44,19 +44,22 @@ class Watch:
         from autograd_fix.probe.observer.session import Enough
         from autograd_fix.probe.observer.summary import summarize
         from autograd_fix.probe.prescribing import prescribe
-        from autograd_fix.probe.presenting import closing_line, parameter_lines, report_lines
+        from autograd_fix.probe.presenting import closing_line, parameter_lines
         from autograd_fix.probe.run import Run
+        from autograd_fix.report.escaping import printable
+        from autograd_fix.report.text import report_lines
+        from autograd_fix.results import Report
 
         session, self._session, Watch._is_open = self._session, None, False
         assert session is not None
         session.close()
         session.ended(error)
         run = Run.of([summarize(session.evidence) | {"error": repr(error) if isinstance(error, Exception) else None}])
-        prescriptions = prescribe(run.symptoms, lambda file: "".join(linecache.getlines(file)))
-        self.findings = tuple(prescription.result for prescription in prescriptions)
-        lines = [*report_lines(prescriptions, None), *(parameter_lines(run, None, False) if prescriptions else ())]
-        notes = [f"note: {note}" for note in run.notes]
-        print(*(line.plain for line in lines), *notes, closing_line(run, len(prescriptions)), sep="\n", file=sys.stderr)
+        self.findings = tuple(prescribe(run.symptoms, lambda file: "".join(linecache.getlines(file))))
+        table = parameter_lines(run, None, every_one=False) if self.findings else ()
+        lines = [line.plain for line in (*report_lines(Report(self.findings), None), *table)]
+        lines += (printable(f"note: {note}") for note in run.notes)
+        print(*lines, closing_line(run, len(self.findings)), sep="\n", file=sys.stderr)
         return isinstance(error, Enough)
 
 

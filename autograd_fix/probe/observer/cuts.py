@@ -43,7 +43,7 @@ class Trail(NamedTuple):
     round: int
     sources: tuple[Mark, ...]  # of the value that was cut
     later: tuple[Cut, ...] = ()  # further conversions on the way, such as `.numpy()` after `.detach()`
-    held_constant: bool = False  # detached again, so this use says nothing of what the first cut was meant for
+    held_by: Cut | None = None  # detached again, so this use says nothing of what the first cut was meant for
 
     @property
     def culprit(self) -> Cut:
@@ -76,14 +76,14 @@ def merged(groups: Iterable[Trails]) -> Trails:
     for trails in groups:
         for cut, trail in trails.items():
             known = result.get(cut)
-            if known is None or (trail.round, not trail.held_constant) >= (known.round, not known.held_constant):
+            if known is None or (trail.round, not trail.held_by) >= (known.round, not known.held_by):
                 result[cut] = trail
     return result
 
 
 def continued(trails: Trails, conversion: Cut) -> Trails:
     return {
-        cut: trail if conversion in trail.later else trail._replace(later=(*trail.later[:7], conversion))
+        cut: trail._replace(later=tuple(dict.fromkeys((*trail.later[:7], conversion))), held_by=None)
         for cut, trail in trails.items()
     }
 

@@ -45,7 +45,8 @@ class Fingerprint:
         bits = values.view(_INTEGERS[values.element_size()])
         stride = (len(bits) // _SAMPLE) | 1
         self.sample = bits[::stride].to("cpu", copy=True)
-        self.total = sum(int(chunk.sum()) for chunk in bits.split(_CHUNK)) if stride > 1 else 0  # type: ignore[no-untyped-call]
+        starts = range(0, len(bits), _CHUNK) if stride > 1 else ()
+        self.total = sum(int(bits[start : start + _CHUNK].sum()) for start in starts)
 
     def share_changed(self, later: Fingerprint) -> float:
         if self.sample.shape != later.sample.shape or self.sample.dtype != later.sample.dtype:

@@ -56,6 +56,7 @@ class Passes:
         self.count = 0
         self.last: Sink | None = None
         self.feeds: dict[Cut, Use] = {}
+        self.held: dict[Cut, Trail] = {}  # by the `.detach()` that a value met when it was cut already
         self.weights: set[Cut] = set()  # cuts whose value weighted, or was the target of, a live value
         self.dead_terms: dict[Cut, Use] = {}
         self.dead_ends: dict[Place, None] = {}  # where the leaves were made, of losses that reach no parameter
@@ -129,7 +130,7 @@ class Passes:
             for trails in (*mark.absorbed, *mark.added):
                 self._feed(trails, sink)
             for trails in (*mark.absorbed, *(() if is_sum else mark.added)):
-                self.weights.update(cut for cut, trail in trails.items() if not trail.held_constant)
+                self.weights.update(cut for cut, trail in trails.items() if not trail.held_by)
             if is_sum and mark.linear and mark.place and len(sink.sums) < _MOST_SUMS:
                 sink.sums[mark.place] = None
         # With `loss - loss.detach()` in it, a sum is shaping its value and its gradient apart on purpose.
@@ -163,6 +164,8 @@ class Passes:
 
     def _feed(self, trails: Trails, sink: Sink) -> None:
         for cut, trail in trails.items():
+            if trail.held_by:
+                self.held[trail.held_by] = trail
             known = self.feeds.get(cut)
             if known is None or trail.culprit.kind.value < known.trail.culprit.kind.value:
                 self.feeds[cut] = Use(trail, sink.at)

@@ -8,7 +8,6 @@ import multiprocessing.process
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
@@ -47,12 +46,16 @@ class ProcessSession(Session):
         }
 
     def inspected(self) -> None:
+        path = os.path.join(self.orders["folder"], f"{os.getpid()}.json")
         with self.evidence.guard:
-            path = os.path.join(self.orders["folder"], f"{os.getpid()}.json")
-            with suppress(FileNotFoundError):  # this process has outlived the command
+            try:
                 with open(path + ".part", "w", encoding="utf-8") as file:
                     json.dump(self.report(), file)
                 os.replace(path + ".part", path)
+            except FileNotFoundError:
+                pass  # this process has outlived the command
+            except Exception as error:
+                print(f"autograd-fix cannot write its report: {type(error).__name__}: {error}", file=sys.stderr)
 
     def stop(self) -> None:
         self.stopped = True

@@ -15,6 +15,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 
 from .evidence import Evidence
 from .failures import explain_backward, explain_crash
+from .ledger import Node
 from .measure import state
 from .passes import Sink
 from .patches import Patches, set_mode
@@ -93,7 +94,7 @@ class Session:
     def inspected(self) -> None:
         """Called when there is new evidence."""
 
-    def saw_loss(self, roots: Sequence[torch.Tensor]) -> None:
+    def saw_graph(self, roots: Sequence[torch.Tensor], nodes: Sequence[Node], sink: Sink) -> None:
         """Called before each inspected backward pass."""
 
     def saw_step(self, audit: Audit) -> None:
@@ -155,8 +156,8 @@ class Session:
 
     def _inspect(self, roots: Sequence[torch.Tensor], sink: Sink, traced: bool, inputs: Any) -> None:
         evidence, passes = self.evidence, self.evidence.passes
-        self.saw_loss(roots)
         nodes = passes.walk(roots, self._tracer.round, inputs)
+        self.saw_graph(roots, [node for node, _ in nodes], sink)
         if traced:
             passes.trace(roots, nodes, sink, self._tracer.round)
             passes.loss_was_finite = all(state(root) != "not finite" for root in roots)
@@ -172,7 +173,7 @@ class Session:
         """Tracing goes on past a window's last pass, up to the step, to see what is done with the gradients."""
         self._window -= traced
         if sink.schedule.count == 1 and 1 < len(self.evidence.passes.sinks) <= _MOST_SINKS:
-            self._window = _FIRST_WINDOW
+            self._window = max(self._window, _FIRST_WINDOW)
         elif self._later_windows.due():  # a term may be switched on after some epochs
             self._window = max(self._window, _LATER_WINDOW)
         if self._tracing or self._window > 0:

@@ -12,7 +12,7 @@ from . import operations
 from .cuts import Cut, Kind, Mark, Trail, Trails, continued, merged
 from .escapes import Escapes, callee, is_foreign
 from .guard import Guard
-from .ledger import Ledger, node_mark, parents
+from .ledger import Ledger, Node, node_mark, parents
 from .measure import state
 from .places import Location, Place, calling_frame, here, is_users, user_stack
 from .syntax import no_grad_block
@@ -25,10 +25,9 @@ class Operand(NamedTuple):
     """An input as it was before the operation, which may overwrite it."""
 
     tensor: torch.Tensor
-    node: Any
+    node: Node
     live: bool
     trails: Trails
-    known: bool
 
 
 class Request(NamedTuple):
@@ -49,6 +48,7 @@ class Tracer(TorchFunctionMode):
         self.empty_reads: dict[Place, Request] = {}
         self.hooks: dict[Place, Request] = {}
         self.first_non_finite: Place | None = None
+        self.on_cut: Callable[[Cut, Node], None] | None = None
 
     def wake(self) -> None:
         self.patience = _PATIENCE
@@ -91,7 +91,7 @@ class Tracer(TorchFunctionMode):
             # `from_numpy` and the old constructors make tensors out of the mode's sight.
             trails = self.escapes.behind(tensor)
             self.ledger.set_mark(tensor, Mark(None, trails))
-        return Operand(tensor, tensor.grad_fn, tensor.requires_grad and not trails, trails, mark is not None)
+        return Operand(tensor, tensor.grad_fn, tensor.requires_grad and not trails, trails)
 
     def _operands(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Operand]:
         values = args[:1] if name in operations.FIRST_ONLY else (*args, *kwargs.values())
@@ -169,8 +169,12 @@ class Tracer(TorchFunctionMode):
         if trails and name in operations.CONSTRUCTORS:
             kind = Kind.REWRAP if returning else Kind.DETACH  # `torch.tensor(t.detach())` is only a copy
             return continued(trails, self._site(kind, f"`{callee(here()) or name}()`"))
-        if name == "detach":
-            return {cut: trail._replace(held_constant=cut.kind is not Kind.DETACH) for cut, trail in trails.items()}
+        if trails and name == "detach":
+            again = self._site(Kind.DETACH, operations.DETACHING[name])
+            return {
+                cut: trail if cut.kind is Kind.DETACH else trail._replace(held_by=again)
+                for cut, trail in trails.items()
+            }
         return trails
 
     def _escaped(self, name: str, operand: Operand, result: Any) -> None:
@@ -254,6 +258,8 @@ class Tracer(TorchFunctionMode):
                 cut.origins |= self.ledger.bit(operand.tensor)
                 continue
             cut.origins |= self.ledger.leaves_below(operand.node)
+            if self.on_cut:
+                self.on_cut(cut, operand.node)
             sources.append(node_mark(operand.node))
             cut.source = cut.source or sources[-1].place
             if operand.node.name().startswith(("Sub", "Rsub")):  # `soft + (hard - soft).detach()`
