@@ -1,0 +1,50 @@
+"""pygls, with lines counted as LSP counts them.
+
+pygls splits a buffer with `str.splitlines`, which also breaks at a form feed or U+2028. Every later change would then
+land on the wrong line, and a repair would be computed for a text that the editor does not hold.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Generator, Sequence
+from operator import attrgetter
+from typing import Any
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.protocol import LanguageServerProtocol, lsp_method
+from pygls.workspace import TextDocument, Workspace
+
+
+class Buffer(TextDocument):
+    @property
+    def lines(self) -> Sequence[str]:
+        return io.StringIO(self.source, newline="").readlines()
+
+
+class Buffers(Workspace):
+    def _create_text_document(
+        self, doc_uri: str, source: str | None = None, version: int | None = None, language_id: str | None = None
+    ) -> TextDocument:
+        return Buffer(doc_uri, source, version, language_id, position_codec=self.position_codec)
+
+
+class Protocol(LanguageServerProtocol):
+    @lsp_method(types.INITIALIZE)
+    def lsp_initialize(self, params: types.InitializeParams) -> Generator[Any, Any, types.InitializeResult]:
+        result = yield from super().lsp_initialize(params)
+        self._workspace = Buffers(
+            self.workspace.root_uri,
+            workspace_folders=params.workspace_folders,
+            position_encoding=self.workspace.position_encoding,
+        )
+        return result
+
+
+def capability(server: LanguageServer, dotted_name: str) -> Any:
+    """What the editor declared, or None."""
+    try:
+        return attrgetter(dotted_name)(server.client_capabilities)
+    except AttributeError:
+        return None
