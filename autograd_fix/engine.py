@@ -40,7 +40,9 @@ def importers(workspace: Workspace, path: Path) -> list[Path]:
 def _training_importers(project: Project, path: Path) -> list[Path]:
     texts = {other: project.text(other) for other in project.importers(path)}
     trains = [other for other, text in texts.items() if roots.BACKWARD.search(text) or "training_step" in text]
-    return [*trains, *(other for other, text in texts.items() if "__main__" in text and other not in trains)][:MOST_IMPORTERS]
+    return [*trains, *(other for other, text in texts.items() if "__main__" in text and other not in trains)][
+        :MOST_IMPORTERS
+    ]
 
 
 def _diagnose(project: Project, module: Module, rules: Sequence[Rule]) -> dict[tuple[str, ast.AST], Found]:
@@ -63,7 +65,11 @@ def _with_callers(
             if trace.is_training:
                 called.update(frame.node for frame in trace.frames if frame.caller and not frame.caller.grad_off)
                 for rule in rules:
-                    found |= {key: (rule, trace, item) for item in rule.find(trace) if (key := (rule.name, item.at.node)) in found}
+                    found |= {
+                        key: (rule, trace, item)
+                        for item in rule.find(trace)
+                        if (key := (rule.name, item.at.node)) in found
+                    }
     return {
         key: (rule, trace, diagnosis)
         for key, (rule, trace, diagnosis) in found.items()

@@ -2,16 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_fix.analysis import (
-    timeline,
-)
+from autograd_fix.analysis import timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
-from autograd_fix.analysis.reuse import reuses
+from autograd_fix.analysis.reuse import reuses, stale_weights
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rule import Rule
-
-
 
 IN_A_LOOP = (
     Repair("Compute it again on every step, so that what made it is trained too"),
@@ -27,7 +23,8 @@ IN_ONE_STEP = (
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for reuse in trace.shared(reuses):
         in_a_loop = timeline.crossed_loop(reuse.first, reuse.second) is not None
-        if timeline.retains_graph(reuse.first) or reuse.carriers or (not in_a_loop and reuse.stale_after(trace)):
+        is_stale = any(stale.backward is reuse.second for stale in trace.shared(stale_weights))
+        if timeline.retains_graph(reuse.first) or reuse.carriers or is_stale:
             continue
         shared = reuse.entries[0] if reuse.entries else reuse.shared[-1]
         yield Diagnosis(
@@ -37,7 +34,11 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
             oracle=Oracle.RAISES,
             faults=[reuse.second],
             sinks=[reuse.second],
-            story=[(reuse.shared[-1], "computed once"), (reuse.first, "frees its graph"), (reuse.second, "needs it again")],
+            story=[
+                (reuse.shared[-1], "computed once"),
+                (reuse.first, "frees its graph"),
+                (reuse.second, "needs it again"),
+            ],
             repairs=IN_A_LOOP if in_a_loop else IN_ONE_STEP,
         )
 

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    timeline,
-)
+from autograd_fix.analysis import timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Op, Value
@@ -24,7 +22,9 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         steps = [
             step
             for step in trace.all(Op.STEP)
-            if timeline.is_within(step, loop) and not timeline.exclusive(step, clip) and timeline.may_concern(trace, clip.inputs[0], step.inputs[0])
+            if timeline.is_within(step, loop)
+            and not timeline.exclusive(step, clip)
+            and timeline.may_concern(trace, clip.inputs[0], step.inputs[0])
         ]
         step = next((step for step in steps if step.time > clip.time), steps[-1] if steps else None)
         if step and (fault := _fault(trace, clip, step, steps)):
@@ -35,7 +35,9 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
                 oracle=Oracle.CLIP,
                 faults=[clip],
                 story=sorted([(clip, "clips"), (step, "steps")], key=lambda item: item[0].time),
-                repairs=[Repair("Clip the final gradients, right before the step", partial(_repair, trace, clip, step))],
+                repairs=[
+                    Repair("Clip the final gradients, right before the step", partial(_repair, trace, clip, step))
+                ],
                 context=[step],
             )
 
@@ -45,25 +47,49 @@ def _only_measures(clip: Value) -> bool:
 
 
 def _fault(trace: Trace, clip: Value, step: Value, steps: list[Value]) -> str:
-    backwards = [call for call in timeline.backward_calls(trace) if timeline.is_within(call, timeline.current_pass(clip))]
+    backwards = [
+        call for call in timeline.backward_calls(trace) if timeline.is_within(call, timeline.current_pass(clip))
+    ]
     before = timeline.between(backwards, None, clip)
     if step.time < clip.time:
-        is_second = any(other.node is not clip.node for other in timeline.between(trace.all(Op.CLIP), before[-1] if before else None, step))
-        return "after the step that they were meant to limit" if before and before[-1].time < step.time and not is_second else ""
+        is_second = any(
+            other.node is not clip.node
+            for other in timeline.between(trace.all(Op.CLIP), before[-1] if before else None, step)
+        )
+        return (
+            "after the step that they were meant to limit"
+            if before and before[-1].time < step.time and not is_second
+            else ""
+        )
     earlier_steps = [other for other in steps if other.time < clip.time]
-    is_filled = bool(before) and not timeline.between(trace.all(Op.ZERO_GRAD), before[-1], clip) and not (earlier_steps and earlier_steps[-1].time > before[-1].time)
+    is_filled = (
+        bool(before)
+        and not timeline.between(trace.all(Op.ZERO_GRAD), before[-1], clip)
+        and not (earlier_steps and earlier_steps[-1].time > before[-1].time)
+    )
     following = timeline.between(backwards, clip, step)
     if following and not is_filled and not timeline.between(trace.all(Op.CLIP), following[-1], step):
         return "before backward has made them"
     is_own = isinstance(clip.node, ast.Call) and "accelerator" not in clip.module.text_of(clip.node.func)
-    if step.ref is not None and is_own and before and before[-1].inputs[0].base.name == "scale" and not _unscalings(trace, step, before[-1], clip):
+    if (
+        step.ref is not None
+        and is_own
+        and before
+        and before[-1].inputs[0].base.name == "scale"
+        and not _unscalings(trace, step, before[-1], clip)
+    ):
         return "while they are still multiplied by the loss scale, so the step all but vanishes"
     return ""
 
 
 def _unscalings(trace: Trace, step: Value, start: Value | None, end: Value) -> list[Value]:
     calls = timeline.between(trace.all(Op.UNSCALE), start, end)
-    return [call for call in calls if timeline.same_optimizer(call.inputs[0], step.inputs[0]) and timeline.is_within(call, timeline.current_pass(step))]
+    return [
+        call
+        for call in calls
+        if timeline.same_optimizer(call.inputs[0], step.inputs[0])
+        and timeline.is_within(call, timeline.current_pass(step))
+    ]
 
 
 def _repair(trace: Trace, clip: Value, step: Value, patch: Patch) -> None:
@@ -71,9 +97,17 @@ def _repair(trace: Trace, clip: Value, step: Value, patch: Patch) -> None:
     if clip.frame is not step.frame:
         raise NoRepair("the clipping and the step are in different functions")
     # With its condition, as in `if max_norm:`, unless the step is under that condition too.
-    guards = [block.node for block in timeline.conditions(clip, step) if isinstance(block.node, ast.If) and len(block.node.body) == 1 and clip.statement in block.node.body]
+    guards = [
+        block.node
+        for block in timeline.conditions(clip, step)
+        if isinstance(block.node, ast.If) and len(block.node.body) == 1 and clip.statement in block.node.body
+    ]
     statement = guards[0] if guards else clip.statement
-    is_in_place = clip.time < step.time and not timeline.between(timeline.backward_calls(trace), clip, step) and not timeline.conditions(step, clip)
+    is_in_place = (
+        clip.time < step.time
+        and not timeline.between(timeline.backward_calls(trace), clip, step)
+        and not timeline.conditions(step, clip)
+    )
     unscalings = _unscalings(trace, step, None, step)
     if step.ref is not None and not unscalings:
         line = f"{editor.text(step.ref.node)}.unscale_({editor.text(step.inputs[0].node)})"

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 
-OUT_OF_PLACE = frozenset({"detach", "clamp", "clip", "clamp_min", "clamp_max", "masked_fill", "add", "sub", "mul", "div", "to", "cuda"})
+OUT_OF_PLACE = frozenset(
+    {"detach", "clamp", "clip", "clamp_min", "clamp_max", "masked_fill", "add", "sub", "mul", "div", "to", "cuda"}
+)
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
@@ -26,8 +28,15 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
             continue
         tensor = value.inputs[0]
         is_proven = tensor.kind is Kind.TENSOR or (tensor.is_live and value.name == "detach")
-        is_shown = value.module.path.suffix == ".ipynb" and isinstance(value.module.parents[value.statement], ast.Module)
-        if is_proven and not is_shown and _is_used_again(trace, value) and not any(isinstance(above, ast.Try) for above in value.module.ancestors(value.node)):
+        is_shown = value.module.path.suffix == ".ipynb" and isinstance(
+            value.module.parents[value.statement], ast.Module
+        )
+        if (
+            is_proven
+            and not is_shown
+            and _is_used_again(trace, value)
+            and not any(isinstance(above, ast.Try) for above in value.module.ancestors(value.node))
+        ):
             yield Diagnosis(
                 at=value,
                 message=f"`.{value.name}()` returns a new tensor, which is thrown away here, so {quote(tensor)} stays as it was",
@@ -42,7 +51,9 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
 def _is_used_again(trace: Trace, call: Value) -> bool:
     tensor = call.inputs[0]
     is_part = tensor.base.op is Op.GRAD or tensor.base.name == "data" or tensor.leaf
-    return is_part or any(value.identity is tensor.identity for value in trace.values[call.time :] if value.op is Op.READ)
+    return is_part or any(
+        value.identity is tensor.identity for value in trace.values[call.time :] if value.op is Op.READ
+    )
 
 
 def _repair(call: Value, patch: Patch) -> None:
@@ -55,7 +66,11 @@ def _repair(call: Value, patch: Patch) -> None:
         editor.replace(call.node, in_place)
         if tensor.leaf and not call.block.grad_off:
             editor.enclose([call.statement], f"with {editor.qualified('torch')}.no_grad():")
-    elif isinstance(tensor.node, ast.Name | ast.Attribute | ast.Subscript) and not tensor.leaf and not isinstance(tensor.inputs[0].module.parents.get(tensor.inputs[0].node), ast.For):
+    elif (
+        isinstance(tensor.node, ast.Name | ast.Attribute | ast.Subscript)
+        and not tensor.leaf
+        and not isinstance(tensor.inputs[0].module.parents.get(tensor.inputs[0].node), ast.For)
+    ):
         editor.replace(call.statement, f"{name} = {editor.text(call.node)}")
     else:
         raise NoRepair(f"{quote(tensor)} is held elsewhere too, so a new tensor under this name would not reach it")

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    accumulation,
-    timeline,
-)
+from autograd_fix.analysis import accumulation, timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, Site
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Op, Value
@@ -22,7 +19,10 @@ if TYPE_CHECKING:
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for call in {call.node: call for call in reversed(timeline.backward_calls(trace))}.values():
         if doubt := accumulation.may_stay_constant(trace, call):
-            site = Site(doubt.frame.module, doubt.node if isinstance(doubt.node, ast.stmt) else getattr(doubt.node, "iter", doubt.node))
+            site = Site(
+                doubt.frame.module,
+                doubt.node if isinstance(doubt.node, ast.stmt) else getattr(doubt.node, "iter", doubt.node),
+            )
             cause = "this loop may not run at all" if doubt.is_loop else "this condition may skip every term"
             yield Diagnosis(
                 at=site,
@@ -33,7 +33,10 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
                 sinks=[call],
                 story=[(site, "may add nothing"), (call, "then raises")],
                 repairs=[
-                    Repair("Raise a clear error", partial(_guard, call, 'raise ValueError("this sample added no term to the loss")')),
+                    Repair(
+                        "Raise a clear error",
+                        partial(_guard, call, 'raise ValueError("this sample added no term to the loss")'),
+                    ),
                     Repair("Skip the step", partial(_guard, call, ""), "Skipping can hide a bug in the data."),
                 ],
             )
@@ -50,7 +53,10 @@ def _guard(call: Value, action: str, patch: Patch) -> None:
     if not action and not is_in_loop and call.frame.enclosing is None:
         raise NoRepair("there is no loop or function to leave")
     test = f'if not getattr({name}, "requires_grad", False):'
-    editor.insert_before(call.statement, [test, editor.indent_step(call.statement) + (action or ("continue" if is_in_loop else "return None"))])
+    editor.insert_before(
+        call.statement,
+        [test, editor.indent_step(call.statement) + (action or ("continue" if is_in_loop else "return None"))],
+    )
 
 
 RULE = Rule(

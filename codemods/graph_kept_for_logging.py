@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    accumulation,
-)
+from autograd_fix.analysis import accumulation
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.findings import Oracle, Tier

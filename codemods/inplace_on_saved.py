@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    facts,
-    leaves,
-    timeline,
-)
+from autograd_fix.analysis import facts, leaves, timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.saving import saver_of
 from autograd_fix.analysis.sinks import sinks
@@ -44,13 +40,19 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
                 oracle=Oracle.GRADIENT,
                 faults=[write],
                 sinks=[sink.at],
-                story=[(saver, "a leaf" if leaf else "saved for backward"), (write, "overwritten"), (sink.at, "needs the old values")],
+                story=[
+                    (saver, "a leaf" if leaf else "saved for backward"),
+                    (write, "overwritten"),
+                    (sink.at, "needs the old values"),
+                ],
                 repairs=[Repair("Compute a new tensor instead", partial(_repair, write))],
             )
 
 
 def _is_needed(saver: Value | None, write: Value, loss: Value, *, is_leaf: bool) -> bool:
-    return saver is not None and (write if is_leaf else saver) in graph_of(loss) and not timeline.exclusive(saver, write)
+    return (
+        saver is not None and (write if is_leaf else saver) in graph_of(loss) and not timeline.exclusive(saver, write)
+    )
 
 
 def _repair(write: Value, patch: Patch) -> None:
@@ -63,13 +65,24 @@ def _repair(write: Value, patch: Patch) -> None:
     is_statement = isinstance(statement, ast.Expr) and statement.value is node
     has_twin = write.name in facts.TENSOR_METHODS | facts.SAVES_RESULT and target is write.inputs[0]
     if isinstance(node, ast.AugAssign) and target is write.inputs[0]:
-        operand = syntax.fitted(editor.text(node.value), syntax.required_by(ast.BinOp(node.target, node.op, node.value), node.value))
+        operand = syntax.fitted(
+            editor.text(node.value), syntax.required_by(ast.BinOp(node.target, node.op, node.value), node.value)
+        )
         editor.replace(node, f"{name} = {name} {OPERATORS.get(write.name, '@')} {operand}")
     elif isinstance(node, ast.Call) and (layer := write.ref) is not None and not is_statement:
         made = layer.identity
-        patch.at(made).replace(made.node, f"{patch.at(made).text(made.node.func)}()" if made.name == "ReLU" else syntax.rewrite_call(patch.at(made).text(made.node), drop=["inplace"]))
-    elif isinstance(node, ast.Call) and (has_twin or write.args.is_true("inplace")) and (is_variable or not is_statement):
-        text = syntax.rewrite_call(editor.text(node), function=editor.text(node.func).removesuffix("_"), drop=["inplace"])
+        patch.at(made).replace(
+            made.node,
+            f"{patch.at(made).text(made.node.func)}()"
+            if made.name == "ReLU"
+            else syntax.rewrite_call(patch.at(made).text(made.node), drop=["inplace"]),
+        )
+    elif (
+        isinstance(node, ast.Call) and (has_twin or write.args.is_true("inplace")) and (is_variable or not is_statement)
+    ):
+        text = syntax.rewrite_call(
+            editor.text(node), function=editor.text(node.func).removesuffix("_"), drop=["inplace"]
+        )
         editor.replace(statement if is_statement else node, f"{name} = {text}" if is_statement else text)
     elif is_variable:
         editor.insert_before(statement, [f"{name} = {name}.clone()"])
@@ -119,7 +132,11 @@ class Block(nn.Module):
 """,
     find=find,
     triggers=(
-        (r"= (?:F|torch|self)\.(?:relu|sigmoid|tanh|softmax|log_softmax|exp|sqrt|act)\b", r"^\s*def forward\(", r"[-+*/]= |\w_\(|\] = "),
+        (
+            r"= (?:F|torch|self)\.(?:relu|sigmoid|tanh|softmax|log_softmax|exp|sqrt|act)\b",
+            r"^\s*def forward\(",
+            r"[-+*/]= |\w_\(|\] = ",
+        ),
         (r"\.(?:relu|sigmoid|tanh|softmax|exp)\([^()]*\)$", r"^\s*def forward\(", r"[-+*/]= |\w_\(|\] = "),
     ),
 )

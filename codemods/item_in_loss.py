@@ -16,7 +16,9 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         if is_plain_cut(path) and not path.is_rewrap:
             cut = next((cut for cut in path.cuts if cut.name in ("item", "float")), None)
             cut = cut or next((cut for cut in path.cuts if cut.name == "tolist"), path.cuts[0])
-            effect = BECOMES.get(cut.name, "takes {} out of the graph").format("this loss" if path.whole else "this term")
+            effect = BECOMES.get(cut.name, "takes {} out of the graph").format(
+                "this loss" if path.whole else "this term"
+            )
             yield diagnose(trace, path, cut, f"{spelling(cut)} {effect}", f"Remove {spelling(cut)} from the loss")
 
 

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    leaves,
-    optimizers,
-)
+from autograd_fix.analysis import leaves, optimizers
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.trace import Trace, graph_of, history_of
 from autograd_fix.analysis.values import Op, Value
@@ -35,7 +32,9 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
             faults=run,
             story=[(write, "refused") for write in run],
             repairs=[Repair("Write under `torch.no_grad()`", partial(_repair, run))],
-            provisional=first.frame.stack()[0].enclosing is not None and first.frame.name != "__init__" and not trace.is_training,
+            provisional=first.frame.stack()[0].enclosing is not None
+            and first.frame.name != "__init__"
+            and not trace.is_training,
         )
 
 
@@ -47,25 +46,41 @@ def _is_refused(trace: Trace, write: Value) -> bool:
     if any(optimizers.is_held_fixed(trace, model) for model in models):
         return False
     # Parameters that come from elsewhere may be frozen, unless the same code uses their gradients.
-    is_made_here = all(model.op is Op.NEW for model in models) and any(frame.name == "__init__" for frame in write.frame.stack())
-    return is_made_here or not models or any(value.op is Op.GRAD for value in history_of(write)) or any(model in trace.shared(_trained) for model in models)
+    is_made_here = all(model.op is Op.NEW for model in models) and any(
+        frame.name == "__init__" for frame in write.frame.stack()
+    )
+    return (
+        is_made_here
+        or not models
+        or any(value.op is Op.GRAD for value in history_of(write))
+        or any(model in trace.shared(_trained) for model in models)
+    )
 
 
 def _trained(trace: Trace) -> set[Value]:
     losses = [call.inputs[0] for call in trace.all(Op.BACKWARD)]
     reached = {value.ref for value in graph_of(*losses) if value.op is Op.WEIGHTS}
-    owners = {frame.receiver.identity for value in graph_of(*losses) for frame in value.frame.stack() if frame.receiver and frame.name == "forward"}
+    owners = {
+        frame.receiver.identity
+        for value in graph_of(*losses)
+        for frame in value.frame.stack()
+        if frame.receiver and frame.name == "forward"
+    }
     return {part for model in reached | owners for part in optimizers.parts_of(trace, model)}
 
 
 def _is_next(write: Value, following: Value) -> bool:
     siblings = write.module.siblings(write.statement)
-    return following.statement in siblings and siblings.index(following.statement) - siblings.index(write.statement) <= 1
+    return (
+        following.statement in siblings and siblings.index(following.statement) - siblings.index(write.statement) <= 1
+    )
 
 
 def _repair(run: list[Value], patch: Patch) -> None:
     editor = patch.at(run[0])
-    editor.enclose(list(dict.fromkeys(write.statement for write in run)), f"with {editor.qualified('torch')}.no_grad():")
+    editor.enclose(
+        list(dict.fromkeys(write.statement for write in run)), f"with {editor.qualified('torch')}.no_grad():"
+    )
 
 
 RULE = Rule(
@@ -104,5 +119,8 @@ def fit(x, y, steps=10):
     return w
 """,
     find=find,
-    triggers=((r"\.(?:weight|bias)(?:\[.*\] *[-+*/]?= | [-+*/]= |\.[a-z]+_\()", r"^\s*def __init__\("), (r"\.grad\b", r"[-+]= .*\.grad\b", r"parameters\(\)")),
+    triggers=(
+        (r"\.(?:weight|bias)(?:\[.*\] *[-+*/]?= | [-+*/]= |\.[a-z]+_\()", r"^\s*def __init__\("),
+        (r"\.grad\b", r"[-+]= .*\.grad\b", r"parameters\(\)"),
+    ),
 )

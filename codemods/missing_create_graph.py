@@ -10,12 +10,13 @@ from autograd_fix.analysis.trace import Trace
 from autograd_fix.rule import Rule
 
 
-
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for path in trace.shared(cut_paths):
         if path.cause is Cause.NO_GRAPH:
             call = next(cut for cut in path.cuts if cut.name == "autograd.grad")
-            yield diagnose(trace, path, call, "without `create_graph=True` this gradient is a constant", "Pass `create_graph=True`")
+            yield diagnose(
+                trace, path, call, "without `create_graph=True` this gradient is a constant", "Pass `create_graph=True`"
+            )
 
 
 RULE = Rule(

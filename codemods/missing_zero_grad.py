@@ -5,10 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    naming,
-    timeline,
-)
+from autograd_fix.analysis import naming, timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Kind, Op, Value
@@ -54,10 +51,37 @@ def _uncleared(trace: Trace, steps: list[Value]) -> Value | None:
     # A step function with no loop in sight is called again and again all the same.
     only = steps[0]
     is_kept = only.inputs[0].identity.frame is not only.frame or only.inputs[0].identity.op is Op.OUTSIDE
-    if len(steps) == 1 and is_kept and not clearings and timeline.between(backwards, None, only) and only.frame.enclosing:
+    is_a_library = only.inputs[0].identity.op is Op.OUTSIDE and trace.project.workspace.is_file(
+        only.module.path.parent / "__init__.py"
+    )
+    if _closure(only):  # it is called several times in one step
+        inside = [
+            call
+            for call in (*backwards, *clearings)
+            if any(frame.node is _closure(only) for frame in call.frame.stack())
+        ]
+        return (
+            only
+            if inside
+            and all(call.op is Op.BACKWARD for call in inside)
+            and (only.inputs[0].identity.name == "LBFGS" or not clearings)
+            else None
+        )
+    if (
+        len(steps) == 1
+        and not is_a_library
+        and is_kept
+        and not clearings
+        and timeline.between(backwards, None, only)
+        and only.frame.enclosing
+    ):
         nearby = [only.module.path, *trace.project.importers(only.module.path)]
         return None if any("zero_grad" in trace.project.text(path) for path in nearby) else only
     return None
+
+
+def _closure(step: Value) -> object:
+    return next((given.ref.node for given in step.inputs[1:] if given.kind is Kind.FUNCTION), None)
 
 
 def _may_be_cleared_elsewhere(trace: Trace, optimizer: Value) -> bool:
@@ -66,7 +90,9 @@ def _may_be_cleared_elsewhere(trace: Trace, optimizer: Value) -> bool:
     owners |= {optimizer, *(value.identity for value in optimizer.inputs[:1] if optimizer.op is Op.OUTSIDE)}
     for call in trace.all(Op.CALL):
         given = call.args.positional[call.ref is None and call.library == "" :] + list(call.args.named.values())
-        is_inspection = call.library in ("torch", "builtins") or not naming.words(call.name).isdisjoint({"lr", "save", "load", "checkpoint", "scheduler", "schedule"})
+        is_inspection = call.library in ("torch", "builtins") or not naming.words(call.name).isdisjoint(
+            {"lr", "save", "load", "checkpoint", "scheduler", "schedule"}
+        )
         if not is_inspection and any(value.identity in owners for value in given):
             return True
     return any(value.name == "zero_grad" and value.op is Op.READ for value in trace.values)
@@ -75,9 +101,11 @@ def _may_be_cleared_elsewhere(trace: Trace, optimizer: Value) -> bool:
 def _repair(step: Value, backwards: list[Value], patch: Patch) -> None:
     editor, first = patch.at(step), backwards[0]
     line = f"{editor.text(step.inputs[0].node)}.zero_grad()"
-    if len(step.inputs) > 1 and step.inputs[1].kind is Kind.FUNCTION and first.frame.node is step.inputs[1].ref.node:
+    if first.frame.node is _closure(step):
         patch.at(first).insert_before(first.statement, [line])
-    elif first.block is step.block or (first.frame is step.frame and first.statement in step.module.siblings(step.statement)):
+    elif first.block is step.block or (
+        first.frame is step.frame and first.statement in step.module.siblings(step.statement)
+    ):
         editor.insert_before(first.statement, [line])
     else:
         editor.insert_after(step.statement, [line])  # keeps a window over which gradients add up

@@ -12,7 +12,6 @@ from autograd_fix.analysis.values import Op
 from autograd_fix.rule import Rule
 
 
-
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for path in trace.shared(cut_paths):
         blocks = [block for value in path.region if value.op in (Op.MATH, Op.CALL) and (block := value.block.grad_off)]

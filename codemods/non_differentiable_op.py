@@ -12,8 +12,6 @@ from autograd_fix.analysis.values import Op
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rule import Rule
 
-
-
 CHOICES = (
     Repair("Use a smooth form in training, such as `softmax` for `argmax` or `sigmoid` for a threshold"),
     Repair("Keep the hard value and pass the gradient straight through: `soft + (hard - soft).detach()`"),

@@ -72,7 +72,9 @@ def _needs_retained_graph(trace: Trace, call: Value, lost: LostInput) -> bool:
         if value.op is Op.OUTSIDE and value.grad and not value.leaf and not is_labels:
             return True  # an argument may bring a graph of its own
     others = [other for other in trace.all(Op.BACKWARD) if other.time > call.time and other.node is not call.node]
-    return not isinstance(call.node, ast.Call) or any(call.inputs[0].base in graph_of(other.inputs[0]) or timeline.is_within(other, step) for other in others)
+    return not isinstance(call.node, ast.Call) or any(
+        call.inputs[0].base in graph_of(other.inputs[0]) or timeline.is_within(other, step) for other in others
+    )
 
 
 RULE = Rule(

@@ -5,12 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    facts,
-    layers,
-    leaves,
-    optimizers,
-)
+from autograd_fix.analysis import facts, layers, leaves, optimizers
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace, graph_of
 from autograd_fix.analysis.values import Op, Value
@@ -26,14 +21,21 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
     for made in trace.all(Op.NEW):
         parameters = optimizers.given_to(made)
         tensors = optimizers.tensors_in(parameters) if parameters else []
-        lost = {computed: leaf for tensor in tensors for option in tensor.alternatives() if (leaf := leaves.lost_leaf(computed := leaves.unflagged(option)))}
+        lost = {
+            computed: leaf
+            for tensor in tensors
+            for option in tensor.alternatives()
+            if (leaf := leaves.lost_leaf(computed := leaves.unflagged(option)))
+        }
         if lost:
             yield _diagnosis(lost, "so the optimizer refuses it", made)
     stores = trace.all(Op.STORE)
     for store in stores:
         owner, value = store.inputs
         leaf = leaves.lost_leaf(value) if store.frame.name == "__init__" and layers.is_module(owner) else None
-        is_unregistered = leaf and leaf.name == "Parameter" and not any(other.inputs[1].identity is leaf for other in stores)
+        is_unregistered = (
+            leaf and leaf.name == "Parameter" and not any(other.inputs[1].identity is leaf for other in stores)
+        )
         if leaf and is_unregistered and leaf.frame is store.frame and not leaves.is_optimised(trace, value):
             yield _diagnosis({value.base: leaf}, "so the module does not register it and no optimizer gets it", store)
 
@@ -43,7 +45,8 @@ def _diagnosis(lost: dict[Value, Value], effect: str, use: Value) -> Diagnosis:
     is_hidden = all(value.name in facts.MOVES for value in graph_of(first) if value.op is Op.MATH and value.is_live)
     return Diagnosis(
         at=first,
-        message=f"this is computed from a leaf and is not one itself, {effect}" + (" (unless nothing has to move, as on a CPU)" if is_hidden else ""),
+        message=f"this is computed from a leaf and is not one itself, {effect}"
+        + (" (unless nothing has to move, as on a CPU)" if is_hidden else ""),
         tier=Tier.SAFE,
         oracle=Oracle.TRAINED,
         faults=list(lost),
@@ -97,5 +100,9 @@ class Scale(nn.Module):
         return x * self.gain
 """,
     find=find,
-    triggers=((r"Parameter\(.*\)(?:\.\w+\(| ?[*/])",), (r"Parameter\(", r"[*/] ?(?:\w+\.)*Parameter\("), (r"requires_grad", r"optim\.[A-Z]\w+\( ?\[")),
+    triggers=(
+        (r"Parameter\(.*\)(?:\.\w+\(| ?[*/])",),
+        (r"Parameter\(", r"[*/] ?(?:\w+\.)*Parameter\("),
+        (r"requires_grad", r"optim\.[A-Z]\w+\( ?\["),
+    ),
 )

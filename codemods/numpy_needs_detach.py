@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,7 +8,7 @@ from autograd_fix.analysis import optimizers
 from autograd_fix.analysis.cuts import cut_paths
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.sinks import sinks
-from autograd_fix.analysis.trace import Trace, graph_of, reachable
+from autograd_fix.analysis.trace import Trace, graph_of
 from autograd_fix.analysis.values import CONTAINERS, Op, Value
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rule import Rule
@@ -19,7 +18,9 @@ if TYPE_CHECKING:
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
-    calls = [cut for cut in trace.all(Op.CUT) if cut.name == "numpy" and cut.inputs[0].is_live and _surely_raises(trace, cut)]
+    calls = [
+        cut for cut in trace.all(Op.CUT) if cut.name == "numpy" and cut.inputs[0].is_live and _surely_raises(trace, cut)
+    ]
     on_a_loss = {value.node for path in trace.shared(cut_paths) for value in path.region} if calls else set()
     for call in calls:
         if call.node not in on_a_loss:  # there, `.detach()` would hide a cut
@@ -38,17 +39,9 @@ def _surely_raises(trace: Trace, call: Value) -> bool:
     is_switched = any(block.subject and block.subject.name == "set_grad_enabled" for block in call.block.outward())
     if call.block.grad_off or is_switched or "force" in call.args.named or call.inputs[0].kind in CONTAINERS:
         return False
-    graph = reachable(call.inputs[:1], partial(_sure_inputs, trace))
+    graph = optimizers.sure_graph(trace, call.inputs[0])
     trained = trace.shared(_backpropagated)
     return any(value in trained and (value.leaf or value.op is Op.WEIGHTS) for value in graph)
-
-
-def _sure_inputs(trace: Trace, value: Value) -> tuple[Value, ...]:
-    """Code out of sight may detach, and so may another branch."""
-    is_unseen = value.op is Op.CALL and (value.ref is None or not optimizers.is_a_model(trace, value.ref))
-    is_doubtful = value.op is Op.MERGE and not all(option.is_live for option in value.inputs)
-    is_method = value.op is Op.CALL and value.ref is not None and isinstance(value.node, ast.Call) and value.ref.node is not value.node.func
-    return () if is_unseen or is_doubtful or is_method or not value.is_live else value.flows
 
 
 def _backpropagated(trace: Trace) -> dict[Value, None]:

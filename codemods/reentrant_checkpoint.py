@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    naming,
-    optimizers,
-)
+from autograd_fix.analysis import naming, optimizers
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.sinks import sinks
 from autograd_fix.analysis.trace import Trace, graph_of
@@ -48,7 +45,9 @@ def _needs_no_gradient(trace: Trace, value: Value) -> bool:
         return False
     if models and re.search("register_forward_hook|input_require_grads", value.module.source.text):
         return False
-    return all(_is_the_batch(trace, source) for source in graph if source.op is Op.OUTSIDE and source.grad is Grad.UNKNOWN)
+    return all(
+        _is_the_batch(trace, source) for source in graph if source.op is Op.OUTSIDE and source.grad is Grad.UNKNOWN
+    )
 
 
 def _is_the_batch(trace: Trace, source: Value) -> bool:
@@ -57,7 +56,11 @@ def _is_the_batch(trace: Trace, source: Value) -> bool:
     if trace.is_training or owner is None:
         return trace.is_training
     is_a_script = not trace.project.workspace.is_file(source.module.path.parent / "__init__.py")
-    return is_a_script and not re.search(rf"self\.\w+.*\b{owner.node.name}\(", source.module.source.text) and not naming.words(owner.node.name) & {"block", "layer"}
+    return (
+        is_a_script
+        and not re.search(rf"self\.\w+.*\b{owner.node.name}\(", source.module.source.text)
+        and not naming.words(owner.node.name) & {"block", "layer"}
+    )
 
 
 def _repair(call: Value, patch: Patch) -> None:

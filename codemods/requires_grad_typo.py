@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    layers,
-    naming,
-)
+from autograd_fix.analysis import layers, naming
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Kind, Op, Value
@@ -20,17 +17,25 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 
-MISSPELT = re.compile(r"(?!requires_grad$)_?requi?re?[sd]?_?grad(?:s|ient|ients)?_?")
+MISSPELT = re.compile(r"(?!requires_grad$)requi?re?[sd]?_?grad(?:s|ient|ients)?_?")
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for store in trace.all(Op.STORE):
         owner = store.inputs[0]
         is_module = layers.is_model(owner) and owner.label != "self"
-        is_misspelt = MISSPELT.fullmatch(store.name) and (is_module or owner.kind is Kind.TENSOR or _is_a_parameter(owner))
-        if not (is_misspelt or (store.name == "requires_grad" and is_module and not _is_a_parameter(owner))) or _is_read_back(trace, store, is_module):
+        is_misspelt = MISSPELT.fullmatch(store.name) and (
+            is_module or owner.kind is Kind.TENSOR or _is_a_parameter(owner)
+        )
+        if not (
+            is_misspelt or (store.name == "requires_grad" and is_module and not _is_a_parameter(owner))
+        ) or _is_read_back(trace, store, is_module):
             continue
-        problem = f"`{store.name}` is not torch's flag" if is_misspelt else f"{quote(owner)} is a module, which has no `requires_grad` flag"
+        problem = (
+            f"`{store.name}` is not torch's flag"
+            if is_misspelt
+            else f"{quote(owner)} is a module, which has no `requires_grad` flag"
+        )
         yield Diagnosis(
             at=store,
             message=f"{problem}, so this assignment changes nothing",

@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    layers,
-    optimizers,
-    timeline,
-)
+from autograd_fix.analysis import layers, optimizers, timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace, history_of
 from autograd_fix.analysis.values import Op, Value
@@ -26,8 +22,21 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         parameters = optimizers.given_to(optimizer)
         taken = [value for value in history_of(parameters) if value.op is Op.PARAMETERS] if parameters else []
         parts = {part for value in taken for part in optimizers.parts_of(trace, value.inputs[0])}
-        stores = [store for store in trace.all(Op.STORE) if store.time > optimizer.time and store.inputs[0].identity in parts and _is_trainable(store.inputs[1]) and not timeline.exclusive(store, optimizer)]
-        stores = [store for store in stores if store.inputs[1].identity.time > optimizer.time and store.frame.name != "__init__" and _is_left_out(trace, optimizer, store, made)]
+        stores = [
+            store
+            for store in trace.all(Op.STORE)
+            if store.time > optimizer.time
+            and store.inputs[0].identity in parts
+            and _is_trainable(store.inputs[1])
+            and not timeline.exclusive(store, optimizer)
+        ]
+        stores = [
+            store
+            for store in stores
+            if store.inputs[1].identity.time > optimizer.time
+            and not _builds_the_model(trace, store, optimizer)
+            and _is_left_out(trace, optimizer, store, made)
+        ]
         if stores:
             yield Diagnosis(
                 at=stores[0],
@@ -36,7 +45,9 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
                 oracle=Oracle.TRAINED,
                 faults=[store.inputs[1] for store in stores],
                 story=[(optimizer, "takes the old parameters"), *((store, "not among them") for store in stores)],
-                repairs=[Repair("Give the new parameters to the optimizer", partial(_repair, trace, optimizer, stores))],
+                repairs=[
+                    Repair("Give the new parameters to the optimizer", partial(_repair, trace, optimizer, stores))
+                ],
                 context=[*stores, *trace.all(Op.STEP)[-1:]],
             )
 
@@ -45,12 +56,30 @@ def _is_trainable(value: Value) -> bool:
     return (layers.is_module(value) and layers.has_weights(value)) or (value.leaf and value.base.name == "Parameter")
 
 
+def _builds_the_model(trace: Trace, store: Value, optimizer: Value) -> bool:
+    """A constructor, which is only traced on demand, or code that had already run before the optimizer was made."""
+    is_constructor = any(
+        frame.name == "__init__" and frame not in optimizer.frame.stack() for frame in store.frame.stack()
+    )
+    return is_constructor or any(
+        other.node is store.node and other.time < optimizer.time for other in trace.all(Op.STORE)
+    )
+
+
 def _is_left_out(trace: Trace, optimizer: Value, store: Value, made: list[Value]) -> bool:
     is_joined = any(call.name == "add_param_group" and call.time > store.time for call in trace.all(Op.CALL))
-    is_replaced = any(other.time > store.time and store.inputs[1].identity in (optimizers.held_by(trace, other) or {store.inputs[1].identity}) for other in made)
-    is_used = any(value.identity is optimizer and value.time > store.time for value in trace.all(Op.READ))
+    is_replaced = any(
+        other.time > store.time
+        and store.inputs[1].identity in (optimizers.held_by(trace, other) or {store.inputs[1].identity})
+        for other in made
+    )
+    is_used = store.frame.name == "__init__" or any(
+        value.identity is optimizer and value.time > store.time for value in trace.all(Op.READ)
+    )
     is_edited = "param_groups" in store.module.source.text[store.span.end : store.span.end + 400]
-    return is_used and not (is_joined or is_replaced or is_edited or optimizers.is_held_fixed(trace, store.inputs[1].identity))
+    return is_used and not (
+        is_joined or is_replaced or is_edited or optimizers.is_held_fixed(trace, store.inputs[1].identity)
+    )
 
 
 def _repair(trace: Trace, optimizer: Value, stores: list[Value], patch: Patch) -> None:
@@ -60,19 +89,32 @@ def _repair(trace: Trace, optimizer: Value, stores: list[Value], patch: Patch) -
     uses = [value for value in trace.all(Op.READ) if value.identity is optimizer and value.time < stores[-1].time]
     moved = list(dict.fromkeys([optimizer.statement, *(timeline.statement_in(use, frame) for use in uses)]))
     siblings = frame.module.siblings(optimizer.statement)
-    is_fresh = all(value.statement is optimizer.statement for value in history_of(optimizer) if value.op is Op.PARAMETERS)
+    is_fresh = all(
+        value.statement is optimizer.statement for value in history_of(optimizer) if value.op is Op.PARAMETERS
+    )
     if anchor and is_fresh and all(isinstance(statement, ast.Assign) and statement in siblings for statement in moved):
         for statement in filter(None, moved):
             editor.move(statement, after=anchor)
         return
     # The optimizer has state by now, so it is kept and gets a further group.
     for store in {store.node: store for store in stores}.values():
-        name = next((use for use in trace.all(Op.READ) if use.identity is optimizer and use.frame.node is store.frame.node and isinstance(use.node, ast.Name | ast.Attribute)), None)
+        name = next(
+            (
+                use
+                for use in trace.all(Op.READ)
+                if use.identity is optimizer
+                and use.frame.node is store.frame.node
+                and isinstance(use.node, ast.Name | ast.Attribute)
+            ),
+            None,
+        )
         if name is None:
             raise NoRepair("the optimizer is not at hand where the layer is replaced")
         target = patch.at(store).text(store.node)
         group = f"[{target}]" if store.inputs[1].leaf else f"{target}.parameters()"
-        patch.at(store).insert_after(store.statement, [f'{patch.at(store).text(name.node)}.add_param_group({{"params": {group}}})'])
+        patch.at(store).insert_after(
+            store.statement, [f'{patch.at(store).text(name.node)}.add_param_group({{"params": {group}}})']
+        )
 
 
 RULE = Rule(

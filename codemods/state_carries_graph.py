@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    timeline,
-)
+from autograd_fix.analysis import timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, Site, quote
 from autograd_fix.analysis.reuse import Reuse, reuses
 from autograd_fix.analysis.trace import Trace
@@ -43,7 +41,10 @@ def _repair(reuse: Reuse, carriers: list[Value], patch: Patch) -> None:
     done: set[str] = set()
     for state in carriers:
         name, bound = _name_in_loop(state, frame.node), state.inputs[0]
-        statements = [timeline.statement_in(value, next((own for own in value.frame.stack() if own.node is frame.node), frame)) for value in (step, bound)]
+        statements = [
+            timeline.statement_in(value, next((own for own in value.frame.stack() if own.node is frame.node), frame))
+            for value in (step, bound)
+        ]
         if None in statements:
             raise NoRepair(f"{quote(state)} is not at hand in the training loop")
         last = max(filter(None, statements), key=lambda statement: statement.lineno)
@@ -69,7 +70,12 @@ def _detached(name: str, state: Value) -> str:
     layer = state.base.inputs[0].base.name if state.base.name == "getitem" else state.base.name
     if state.kind is Kind.LIST:
         return f"[{each}]"
-    if state.kind is Kind.TUPLE or layer in ("LSTM", "LSTMCell") and state.base.name != layer or state.base.name == "LSTMCell":
+    if (
+        state.kind is Kind.TUPLE
+        or layer in ("LSTM", "LSTMCell")
+        and state.base.name != layer
+        or state.base.name == "LSTMCell"
+    ):
         return f"tuple({each})" if layer != "LSTMCell" or state.base.name == layer else f"{name}.detach()"
     if state.kind is Kind.TENSOR or layer in ("GRU", "GRUCell", "RNN", "RNNCell", "getitem"):
         return f"{name}.detach()"

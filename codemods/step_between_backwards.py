@@ -2,16 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_fix.analysis import (
-    timeline,
-)
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
-from autograd_fix.analysis.reuse import reuses
+from autograd_fix.analysis.reuse import stale_weights
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rule import Rule
-
-
 
 CHOICES = (
     Repair("Run the forward pass again after the step, and build the second loss from that"),
@@ -20,18 +15,21 @@ CHOICES = (
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
-    for reuse in trace.shared(reuses):
-        if (step := reuse.stale_after(trace)) and not timeline.crossed_loop(reuse.first, reuse.second):
-            yield Diagnosis(
-                at=reuse.second,
-                message=f"{quote(step)} has changed weights that this backward still needs, so it raises",
-                tier=Tier.SUGGESTION,
-                oracle=Oracle.RAISES,
-                faults=[reuse.second],
-                sinks=[reuse.second],
-                story=[(reuse.shared[-1], "used by both losses"), (reuse.first, "first backward"), (step, "changes the weights"), (reuse.second, "needs the old ones")],
-                repairs=CHOICES,
-            )
+    for stale in trace.shared(stale_weights):
+        yield Diagnosis(
+            at=stale.backward,
+            message=f"{quote(stale.step)} has changed weights that this backward still needs, so it raises",
+            tier=Tier.SUGGESTION,
+            oracle=Oracle.RAISES,
+            faults=[stale.backward],
+            sinks=[stale.backward],
+            story=[
+                (stale.call, "uses the weights"),
+                (stale.step, "changes them"),
+                (stale.backward, "needs the old ones"),
+            ],
+            repairs=CHOICES,
+        )
 
 
 RULE = Rule(

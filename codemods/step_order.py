@@ -1,12 +1,11 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    timeline,
-)
+from autograd_fix.analysis import timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Op, Value
@@ -21,38 +20,60 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
     backwards = timeline.backward_calls(trace)
     # The last pass of a loop shows its steady state.
     for step in {step.node: step for step in trace.all(Op.STEP) if len(step.inputs) == 1}.values():
-        own = [call for call in trace.all(Op.ZERO_GRAD) if timeline.surely_clears(trace, call, step.inputs[0]) and not timeline.conditions(call, step)]
+        own = [
+            call
+            for call in trace.all(Op.ZERO_GRAD)
+            if timeline.surely_clears(trace, call, step.inputs[0]) and not timeline.conditions(call, step)
+        ]
         clearing = next(reversed(timeline.between(own, None, step)), None)
         if clearing is None or timeline.between(backwards, clearing, step):
             continue
         loop = timeline.current_pass(step)
-        same_pass = [call for call in backwards if timeline.is_within(call, loop) and not timeline.exclusive(call, step)]
-        earlier = [call for call in same_pass if call.time < clearing.time and not _is_applied(trace, call, step)]
+        same_pass = [
+            call for call in backwards if timeline.is_within(call, loop) and not timeline.exclusive(call, step)
+        ]
+        earlier = [
+            call
+            for call in same_pass
+            if call.time < clearing.time and not timeline.between(trace.all(Op.STEP), call, clearing)
+        ]
         later = [call for call in same_pass if call.time > step.time]
         if earlier:
             message = "the gradients are cleared between backward and the step, so the step applies nothing"
             story = [(earlier[-1], "fills the gradients"), (clearing, "clears them"), (step, "applies nothing")]
-            repair = Repair("Clear the gradients outside backward and step", partial(_move_clearing, clearing, earlier, step))
+            repair = Repair(
+                "Clear the gradients outside backward and step", partial(_move_clearing, clearing, earlier, step)
+            )
             yield Diagnosis(clearing, message, Tier.SAFE, Oracle.UPDATE, [clearing, step], earlier, story, [repair])
-        elif later and not any(other.time > later[0].time and timeline.is_within(other, loop) and timeline.same_optimizer(other.inputs[0], step.inputs[0]) for other in trace.all(Op.STEP)):
+        elif later and not any(
+            other.time > later[0].time
+            and timeline.is_within(other, loop)
+            and timeline.same_optimizer(other.inputs[0], step.inputs[0])
+            for other in trace.all(Op.STEP)
+        ):
             message = "the step comes before backward, and the gradients are cleared before it comes round again"
             story = [(step, "applies nothing"), (later[0], "comes too late")]
             repair = Repair("Step after backward", partial(_move_step, step, later[0]))
             yield Diagnosis(step, message, Tier.SAFE, Oracle.UPDATE, [step], later[:1], story, [repair])
 
 
-def _is_applied(trace: Trace, backward: Value, step: Value) -> bool:
-    return any(timeline.same_optimizer(other.inputs[0], step.inputs[0]) for other in timeline.between(trace.all(Op.STEP), backward, step))
-
-
 def _move_clearing(clearing: Value, backwards: list[Value], step: Value, patch: Patch) -> None:
-    editor, siblings = patch.at(clearing), clearing.module.siblings(clearing.statement)
-    if all(call.frame is clearing.frame and call.statement in siblings for call in backwards) and not timeline.conditions(step, backwards[0]):
-        editor.move(clearing.statement, before=backwards[-1].statement if len({call.inputs[0].label for call in backwards}) > 1 and timeline.between([step], backwards[0], backwards[-1]) else backwards[0].statement)
-    elif step.frame is clearing.frame:
-        editor.move(clearing.statement, after=step.statement)
+    statement = timeline.statement_in(clearing, step.frame)
+    helper = clearing.frame.node
+    if statement is None or (
+        clearing.frame is not step.frame
+        and not all(
+            "zero_grad" in ast.unparse(item) or isinstance(getattr(item, "value", None), ast.Constant)
+            for item in getattr(helper, "body", ())
+        )
+    ):
+        raise NoRepair("the gradients are cleared by a function that also does other work")
+    editor, siblings = patch.at(step), step.module.siblings(statement)
+    first = timeline.statement_in(backwards[0], step.frame)
+    if first and first in siblings and not timeline.conditions(step, backwards[0]):
+        editor.move(statement, before=first)
     else:
-        raise NoRepair("the three calls are in different functions")
+        editor.move(statement, after=step.statement)  # keeps a window over which gradients add up
 
 
 def _move_step(step: Value, backward: Value, patch: Patch) -> None:

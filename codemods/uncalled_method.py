@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    layers,
-    training,
-)
+from autograd_fix.analysis import layers, training
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Op, Value
@@ -22,9 +19,15 @@ if TYPE_CHECKING:
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for value in trace.discarded:
         node = value.node
-        if not isinstance(node, ast.Attribute) or not value.base.inputs or not _has_method(value.base.inputs[0], node.attr):
+        if (
+            not isinstance(node, ast.Attribute)
+            or not value.base.inputs
+            or not _has_method(value.base.inputs[0], node.attr)
+        ):
             continue
-        if not any(isinstance(above, ast.Try) for above in value.module.ancestors(node)):  # there it probes for the attribute
+        if not any(
+            isinstance(above, ast.Try) for above in value.module.ancestors(node)
+        ):  # there it probes for the attribute
             yield Diagnosis(
                 at=value,
                 message=f"{quote(value)} is named but not called, so it does nothing",
@@ -40,8 +43,12 @@ def _has_method(receiver: Value, name: str) -> bool:
     if name == "backward":
         return receiver.is_live
     if name == "zero_":
-        return receiver.base.op is Op.GRAD or (receiver.base.op is Op.CUT and receiver.base.inputs[0].base.op is Op.GRAD)
-    return (name in ("step", "zero_grad") and training.is_optimizer(receiver)) or (name == "zero_grad" and layers.is_model(receiver))
+        return receiver.base.op is Op.GRAD or (
+            receiver.base.op is Op.CUT and receiver.base.inputs[0].base.op is Op.GRAD
+        )
+    return (name in ("step", "zero_grad") and training.is_optimizer(receiver)) or (
+        name == "zero_grad" and layers.is_model(receiver)
+    )
 
 
 def _repair(value: Value, patch: Patch) -> None:
@@ -76,5 +83,7 @@ def train(model, loader, optimizer):
         optimizer.step()
 """,
     find=find,
-    triggers=((r"\.(?:step|zero_grad|backward)[ \t]*(?:#.*)?\r?$", r"^\s*[\w.]+\.(?:step|zero_grad|backward)\s*(?:#.*)?$"),),
+    triggers=(
+        (r"\.(?:step|zero_grad|backward)[ \t]*(?:#.*)?\r?$", r"^\s*[\w.]+\.(?:step|zero_grad|backward)\s*(?:#.*)?$"),
+    ),
 )

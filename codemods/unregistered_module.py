@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import (
-    containers,
-    layers,
-)
+from autograd_fix.analysis import containers, layers
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
@@ -29,7 +26,13 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
             continue
         versions = [value for value in trace.all(Op.PACK) if value.identity is holder.identity]
         items = list(dict.fromkeys(item for version in versions for item in version.inputs))
-        lost = [item for item in items if _is_trainable(item) and item.identity.frame.stack()[: store.frame.depth][-1:] == [store.frame] and not _is_registered(trace, item, holder)]
+        lost = [
+            item
+            for item in items
+            if _is_trainable(item)
+            and item.identity.frame.stack()[: store.frame.depth][-1:] == [store.frame]
+            and not _is_registered(trace, item, holder)
+        ]
         if lost and not holder.identity.name.startswith(("Module", "Parameter")) and not _is_handled(trace, store):
             yield Diagnosis(
                 at=store,
@@ -38,7 +41,9 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
                 oracle=Oracle.TRAINED,
                 faults=[holder],
                 story=[(store, "not registered")],
-                repairs=[Repair("Use a container that registers them", partial(_repair, holder, items, versions), NOTE)],
+                repairs=[
+                    Repair("Use a container that registers them", partial(_repair, holder, items, versions), NOTE)
+                ],
                 context=[store],
             )
 
@@ -51,8 +56,19 @@ def _is_trainable(item: Value) -> bool:
 def _is_registered(trace: Trace, item: Value, holder: Value) -> bool:
     """Stored as an attribute, or given to anything that may register it."""
     for value in trace.values[item.identity.time :]:
-        is_taker = value.op in (Op.STORE, Op.NEW) or (value.op is Op.CALL and value.ref is None) or (value.op is Op.PACK and value.identity.name.startswith(("Module", "Parameter")))
-        taken = [*value.inputs, *(inner for given in value.inputs if value.op is not Op.STORE for inner in containers.items_of(given))] if is_taker else []
+        is_taker = (
+            value.op in (Op.STORE, Op.NEW)
+            or (value.op is Op.CALL and value.ref is None)
+            or (value.op is Op.PACK and value.identity.name.startswith(("Module", "Parameter")))
+        )
+        taken = (
+            [
+                *value.inputs,
+                *(inner for given in value.inputs if value.op is not Op.STORE for inner in containers.items_of(given)),
+            ]
+            if is_taker
+            else []
+        )
         if any(given.identity is item.identity for given in taken[value.op is Op.STORE :]):
             return True
     return False
@@ -61,7 +77,10 @@ def _is_registered(trace: Trace, item: Value, holder: Value) -> bool:
 def _is_handled(trace: Trace, store: Value) -> bool:
     """The class collects the parameters itself, or stores something else under the name later."""
     of = store.inputs[0].identity.ref.of
-    is_rebound = any(other.name == store.name and other.time > store.time and other.frame is store.frame for other in trace.all(Op.STORE))
+    is_rebound = any(
+        other.name == store.name and other.time > store.time and other.frame is store.frame
+        for other in trace.all(Op.STORE)
+    )
     # On the line that names the container, or in the body of a loop over it.
     use = rf"\.{store.name}\b(?:.*|.*:\s*\n.*)(?:\bparameters\(|add_module|register_|setattr)|parameters\(\).*\.{store.name}\b"
     collects = re.search(use, store.module.source.text)
@@ -75,7 +94,11 @@ def _repair(holder: Value, items: list[Value], versions: list[Value], patch: Pat
     if holder.kind is Kind.DICT and any(isinstance(key, int) for version in versions for key in version.keys or ()):
         raise NoRepair("a `ModuleDict` only takes strings as keys")
     editor = patch.at(holder)
-    container = editor.qualified("torch.nn") + (".Parameter" if are_parameters else ".Module") + ("Dict" if holder.kind is Kind.DICT else "List")
+    container = (
+        editor.qualified("torch.nn")
+        + (".Parameter" if are_parameters else ".Module")
+        + ("Dict" if holder.kind is Kind.DICT else "List")
+    )
     is_empty = editor.text(holder.node) in ("[]", "{}", "list()", "dict()")
     editor.replace(holder.node, f"{container}({'' if is_empty else editor.text(holder.node)})")
 
@@ -119,5 +142,7 @@ class Stack(nn.Module):
         return x
 """,
     find=find,
-    triggers=((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"^\s*def __init__\(", r"super\(", r"nn\.[A-Z]|[\[(] ?[A-Z]\w+\("),),
+    triggers=(
+        (r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"^\s*def __init__\(", r"super\(", r"nn\.[A-Z]|[\[(] ?[A-Z]\w+\("),
+    ),
 )

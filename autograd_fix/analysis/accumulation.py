@@ -19,7 +19,9 @@ class Kept:
 
 def kept_graphs(trace: Trace) -> list[Kept]:
     """Values of a training step that are added to something which outlives the step and is never backpropagated."""
-    backwards = [call for call in timeline.backward_calls(trace) if call.block.loops() and not timeline.retains_graph(call)]
+    backwards = [
+        call for call in timeline.backward_calls(trace) if call.block.loops() and not timeline.retains_graph(call)
+    ]
     if not backwards:
         return []
     used = graph_of(*(call.inputs[0] for call in trace.all(Op.BACKWARD)))
@@ -33,7 +35,11 @@ def kept_graphs(trace: Trace) -> list[Kept]:
         if step and _outlives(holder, step) and not _may_be_backpropagated(trace, holder):
             graph = graph_of(steps[step].inputs[0])
             for value in (item for part in added for item in _tensors(part)):
-                if any(source in graph and source.op in (Op.MATH, Op.CALL) and not source.leaf for source in reachable([value], _plain_inputs)):
+                is_reported = value.node not in used_nodes  # else it is taken out again for the loss
+                if is_reported and any(
+                    source in graph and source.op in (Op.MATH, Op.CALL) and not source.leaf
+                    for source in reachable([value], _plain_inputs)
+                ):
                     found.append(Kept(_handed_over(value, steps[step]), steps[step]))
     return [kept for kept in found if isinstance(kept.value.node, ast.expr) and kept.value.kind not in CONTAINERS]
 
@@ -62,14 +68,22 @@ def _plain_inputs(value: Value) -> tuple[Value, ...]:
 
 def _outlives(holder: Value, step: Block) -> bool:
     if holder.op is Op.PACK:
-        return not timeline.is_within(holder.identity, step) or isinstance(holder.identity.node, ast.Subscript | ast.Call) and holder.identity.block is holder.block
+        return (
+            not timeline.is_within(holder.identity, step)
+            or isinstance(holder.identity.node, ast.Subscript | ast.Call)
+            and holder.identity.block is holder.block
+        )
     total = holder.inputs[0]
     starts = [value for value in total.alternatives() if not value.is_live]
     is_new_key = isinstance(total.node, ast.Subscript | ast.Call) and total.base.op is Op.CONSTANT
-    return is_new_key or (bool(starts) and total.kind is not Kind.ARRAY and not any(timeline.is_within(value, step) for value in starts))
+    return is_new_key or (
+        bool(starts) and total.kind is not Kind.ARRAY and not any(timeline.is_within(value, step) for value in starts)
+    )
 
 
 def _may_be_backpropagated(trace: Trace, holder: Value) -> bool:
+    if any(pack.name == "clear" and pack.identity is holder.identity for pack in trace.all(Op.PACK)):
+        return True  # a buffer that is emptied again, which does not grow either
     onward = reachable([holder], lambda value: [user for user in trace.users(value) if value in user.flows])
     return any(user.op is Op.BACKWARD for value in onward for user in trace.users(value))
 
@@ -80,7 +94,9 @@ def _handed_over(value: Value, backward: Value) -> Value:
     while True:
         live = [source for source in value.flows if source.is_live]
         is_wrapping = value.op is Op.MATH and value.name in ("cpu", "mul", "div", "clone")
-        is_inside = value.frame.node not in frames or value.op is Op.BIND
+        is_inside = (
+            value.frame.node not in frames and value.op is Op.READ and isinstance(value.inputs[0].node, ast.arg)
+        ) or isinstance(value.node, ast.arg)
         if len(live) != 1 or not (is_wrapping or is_inside):
             return value
         value = live[0]
@@ -90,7 +106,12 @@ def may_stay_constant(trace: Trace, backward: Value) -> Block | None:
     """The loop or condition that can leave a loss with no term at all."""
     graph = graph_of(backward.inputs[0])
     around = {block.node for block in backward.block.outward()}
-    if not backward.inputs[0].is_live or not any(block.node not in around for value in graph if value.name in ("add", "sub", "append") for block in value.block.loops()):
+    if not backward.inputs[0].is_live or not any(
+        block.node not in around
+        for value in graph
+        if value.name in ("add", "sub", "append")
+        for block in value.block.loops()
+    ):
         return None
     doubts: dict[Value, Block | None] = {}  # the values that may be constant, and why
     for value in sorted(graph, key=lambda value: value.time):
@@ -108,7 +129,9 @@ def may_stay_constant(trace: Trace, backward: Value) -> Block | None:
         elif len(constant) == len(value.flows):
             doubts[value] = why
         elif value.name in ("add", "sub", "append") and (block := _doubtful(value, around)):
-            if value.flows[0] in constant or (value.op is Op.PACK and all(item.node is value.flows[-1].node for item in value.flows)):
+            if value.flows[0] in constant or (
+                value.op is Op.PACK and all(item.node is value.flows[-1].node for item in value.flows)
+            ):
                 doubts[value] = block
     doubt = doubts.get(backward.inputs[0])
     return doubt if doubt and not _is_guarded(trace, backward, doubt, doubts) else None
@@ -120,8 +143,16 @@ def _doubtful(term: Value, around: set[ast.AST]) -> Block | None:
             break
         if block.is_loop and _may_be_empty(block):
             return block
-        is_skipped = isinstance(block.node, ast.If) and block.frame is term.frame and block.node not in term.module.ancestors(term.node)
-        if is_skipped and _depends_on_the_data(block, around) and any(isinstance(node, ast.Continue) for node in ast.walk(block.node)):
+        is_skipped = (
+            isinstance(block.node, ast.If)
+            and block.frame is term.frame
+            and block.node not in term.module.ancestors(term.node)
+        )
+        if (
+            is_skipped
+            and _depends_on_the_data(block, around)
+            and any(isinstance(node, ast.Continue) for node in ast.walk(block.node))
+        ):
             return block
     return None
 
@@ -133,11 +164,22 @@ def _depends_on_the_data(arm: Block, around: set[ast.AST]) -> bool:
         return False
     history = history_of(arm.subject)
     is_per_item = any(value.op is Op.BIND and value.block is loop for value in history)
-    return is_per_item and any(value.op is Op.OUTSIDE and value.kind is not Kind.NUMBER and not value.name.startswith(("use", "args")) for value in history) and not _tests_a_counter(arm.subject)
+    return (
+        is_per_item
+        and any(
+            value.op is Op.OUTSIDE and value.kind is not Kind.NUMBER and not value.name.startswith(("use", "args"))
+            for value in history
+        )
+        and not _tests_a_counter(arm.subject)
+    )
 
 
 def _tests_a_counter(test: Value) -> bool:
-    reads = [value for value in reachable([test], lambda value: () if value.op is Op.READ else value.inputs) if value.op is Op.READ]
+    reads = [
+        value
+        for value in reachable([test], lambda value: () if value.op is Op.READ else value.inputs)
+        if value.op is Op.READ
+    ]
     is_indexing = any(isinstance(node, ast.Subscript | ast.Call) for node in ast.walk(test.node))
     return not is_indexing and any(read.kind is Kind.NUMBER and read.base.op is not Op.CONSTANT for read in reads)
 
@@ -167,10 +209,26 @@ def _is_guarded(trace: Trace, backward: Value, doubt: Block, doubts: dict[Value,
     if any(block.node not in (outer.node for outer in doubt.outward()) for block in backward.block.branches()):
         return True
     subject = doubt.subject if doubt.is_loop else next((block.subject for block in doubt.loops()), None)
-    lengths = {value.identity for value in history_of(subject) if value.op is Op.READ and value.base.op is not Op.CONSTANT} if subject else set()
+    lengths = (
+        {value.identity for value in history_of(subject) if value.op is Op.READ and value.base.op is not Op.CONSTANT}
+        if subject
+        else set()
+    )
     for test in trace.all(Op.TEST):
-        if test.time < backward.time and all(block.node is not doubt.node for block in test.block.outward()) and test is not doubt.subject and test.node is not getattr(doubt.node, "test", None):
-            reads = [value for value in reachable([test], lambda value: () if value.op is Op.READ else value.inputs) if value.op is Op.READ]
-            if any(doubts.get(read.base) or (read.identity in lengths and not timeline.is_within(test, doubt.loops()[0])) for read in reads):
+        if (
+            test.time < backward.time
+            and all(block.node is not doubt.node for block in test.block.outward())
+            and test is not doubt.subject
+            and test.node is not getattr(doubt.node, "test", None)
+        ):
+            reads = [
+                value
+                for value in reachable([test], lambda value: () if value.op is Op.READ else value.inputs)
+                if value.op is Op.READ
+            ]
+            if any(
+                doubts.get(read.base) or (read.identity in lengths and not timeline.is_within(test, doubt.loops()[0]))
+                for read in reads
+            ):
                 return True
     return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from autograd_fix.analysis.tracer import Tracer
 
 MOST_CALLEES = 3
+THRIFTY_SHARE = 4
+TRAINS = re.compile(r"backward\(|zero_grad|\.step\(|\.grad\b|\.append\(|train\w*\(")
 
 
 def positional_values(tracer: Tracer, nodes: Sequence[ast.expr]) -> tuple[list[Value], bool]:
@@ -72,7 +75,9 @@ def _method(tracer: Tracer, receiver: Value, target: ast.Attribute, args: Argume
         if function := objects.method(tracer, receiver, name):
             if not any(mark.endswith("property") for mark in decorators(function.node)):
                 return enter(tracer, function, args, node)
-        elif value := layers.call_method(tracer, receiver, name, args, node) or training.call_method(tracer, receiver, name, args, node):
+        elif value := layers.call_method(tracer, receiver, name, args, node) or training.call_method(
+            tracer, receiver, name, args, node
+        ):
             return value
         member = tracer.attribute(receiver, name, target)
         if member.base.op is Op.OUTSIDE and member.kind is Kind.UNKNOWN and member.base.inputs:
@@ -137,7 +142,9 @@ def call(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Value
     if made.op is Op.MERGE:
         options = [option for option in callee.alternatives() if option.kind is not Kind.OTHER]
         if options and any(option.kind is not Kind.UNKNOWN for option in options):
-            return _any_of(tracer, node, [partial(call, tracer, option, args, node) for option in options[:MOST_CALLEES]])
+            return _any_of(
+                tracer, node, [partial(call, tracer, option, args, node) for option in options[:MOST_CALLEES]]
+            )
     if made.name == "namedtuple" and isinstance(made.ref, list):
         return objects.named_tuple(tracer, made.ref, args, node)
     if made.name == "partial" and made.args.positional:
@@ -162,7 +169,7 @@ def enter(tracer: Tracer, function: Function, args: Arguments, node: ast.AST, *,
     frame.receiver, frame.depth = function.receiver, caller.frame.depth + 1
     if is_root:
         frame.caller, tracer.trace.root = None, frame
-    elif not _is_worth_following(tracer, frame):
+    elif not _is_worth_following(tracer, frame, args):
         tracer.trace.unfollowed.append(definition)
         return _unfollowed(tracer, function, args, node, frame.name)
     tracer.trace.frames.append(frame)
@@ -184,15 +191,26 @@ def enter(tracer: Tracer, function: Function, args: Arguments, node: ast.AST, *,
     return result if is_root else tracer.handed_on(Op.READ, result, node)
 
 
-def _is_worth_following(tracer: Tracer, frame: Frame) -> bool:
+def _is_worth_following(tracer: Tracer, frame: Frame, args: Arguments) -> bool:
     if frame.depth > tracer.deepest_call or len(tracer.values) > tracer.most_values:
         return False
+    # Most of a large program is set-up and logging. Once a trace has grown, it only follows tensors and steps.
+    if len(tracer.values) > tracer.most_values // THRIFTY_SHARE and frame.name not in ("__init__", "forward"):
+        has_tensors = any(value.is_live or value.severed for value in args.all())
+        if (
+            not has_tensors
+            and isinstance(frame.node, ast.stmt)
+            and not TRAINS.search(frame.module.lines_of(frame.node))
+        ):
+            return False
     if frame.owner and frame.owner.is_autograd_function:
         return False
     if any(running.node is frame.node for running in tracer.block.frame.stack()):
         return False
     last = frame.node.body[-1] if isinstance(frame.node.body, list) else None
-    is_stub = isinstance(last, ast.Raise | ast.Pass) or (isinstance(last, ast.Expr) and isinstance(last.value, ast.Constant))
+    is_stub = isinstance(last, ast.Raise | ast.Pass) or (
+        isinstance(last, ast.Expr) and isinstance(last.value, ast.Constant)
+    )
     return not (is_stub and isinstance(frame.node.body, list) and len(frame.node.body) <= 2)
 
 

@@ -12,7 +12,9 @@ from autograd_fix.findings import Claim, Scope, Span
 
 
 def claim(trace: Trace, diagnosis: Diagnosis, readers: Sequence[Value]) -> Claim:
-    involved = [value for value in (*diagnosis.sinks, *diagnosis.faults, *diagnosis.context) if isinstance(value, Value)]
+    involved = [
+        value for value in (*diagnosis.sinks, *diagnosis.faults, *diagnosis.context) if isinstance(value, Value)
+    ]
     history = history_of(*involved)
     frames = involved[0].frame.stack() if involved else [trace.root] if trace.root else []
     if trace.root and frames[0] is not trace.root:

@@ -65,7 +65,11 @@ def diagnose(trace: Trace, path: CutPath, at: Located, cause: str, title: str) -
     """`cause` is the first half of the message; `title` names the repair."""
     sink = path.sink
     flags = [value for value in (*path.region, *path.onward) if value.op is Op.FLAG and value.ref is True]
-    blocks = [Site(block.frame.module, block.node) for value in path.region if value.op in (Op.MATH, Op.CALL) and (block := value.block.grad_off)]
+    blocks = [
+        Site(block.frame.module, block.node)
+        for value in path.region
+        if value.op in (Op.MATH, Op.CALL) and (block := value.block.grad_off)
+    ]
     discrete = [value for value in path.region if value.op is Op.DISCRETE]
     story: list[tuple[Located, str]] = [(_start(path, value), "gradient starts") for value in path.lost[:1]]
     story += [(value, "no gradient") for value in discrete[:1]] + [(block, "gradients off") for block in blocks[:1]]

@@ -84,14 +84,18 @@ class _Finder:
                 self.summed_in.setdefault(value.base, []).append(sink)
 
     def paths_to(self, sink: Sink) -> list[CutPath]:
-        whole = self.liveness.level(sink.loss) < Grad.UNKNOWN or (sink.loss.leaf and not self.liveness.is_live(sink.loss))
+        whole = self.liveness.level(sink.loss) < Grad.UNKNOWN or (
+            sink.loss.leaf and not self.liveness.is_live(sink.loss)
+        )
         reviver = Reviver(self.liveness, self.trained, lenient=whole and sink.certainty is Certainty.BACKWARD)
         found = self._dead_terms(sink, reviver, whole) if sink.certainty > Certainty.OUTPUT else []
         region = {value for path in found for value in path.region}
         graph = reachable([sink.loss], lambda value: lost_at(value) if value in region else _gradient_inputs(value))
         sums = self.terms[sink].sums
         for path in found:
-            path.onward = reachable(path.region, lambda value: [user for user in self.trace.users(value) if value in sums.get(user, ())])
+            path.onward = reachable(
+                path.region, lambda value: [user for user in self.trace.users(value) if value in sums.get(user, ())]
+            )
         for path in self._orphans(sink, reviver, graph, region, found):
             self._extend(path, region)
             on_one_path = next((other for other in found if not path.onward.keys().isdisjoint(other.region)), None)
@@ -114,7 +118,9 @@ class _Finder:
         graph = reachable([path.sink.loss], inputs)
         own = {value.node for value in path.region if value.op is Op.CUT}
         starts = [*path.region, *(value for value in graph if value.op is Op.CUT and value.node in own)]
-        path.onward = reachable(starts, lambda value: [user for user in self.trace.users(value) if user in graph and value in inputs(user)])
+        path.onward = reachable(
+            starts, lambda value: [user for user in self.trace.users(value) if user in graph and value in inputs(user)]
+        )
         path.region |= {value: None for value in path.onward if not self.liveness.is_live(value)}
 
     def _dead_terms(self, sink: Sink, reviver: Reviver, whole: bool) -> list[CutPath]:
@@ -150,18 +156,27 @@ class _Finder:
         starts = [value for value in lost if _starts_a_gradient(value)]
         region = dict.fromkeys(step.value for step in revival.walk())
         # `p / norm(p)` needs both uses of `p`, though only one was needed to give a gradient.
-        fed = reachable(region, lambda value: [user for user in self.trace.users(value) if value in user.flows and not self.liveness.is_live(user)])
+        fed = reachable(
+            region,
+            lambda value: [
+                user for user in self.trace.users(value) if value in user.flows and not self.liveness.is_live(user)
+            ],
+        )
         region = reachable(region, lambda value: [source for source in value.flows if source in fed])
         return CutPath(sink, revival.cause, False, region, first_cuts, starts)
 
     def _passes_straight_through(self, revival: Revival, sink: Sink) -> bool:
         """`x + (y - x).detach()`: what is cut is also added, live, to the same sum."""
-        cut_addends = (value for cut in revival.first_cuts() if cut.op is Op.CUT for value in terms.addends(cut.inputs[0]))
+        cut_addends = (
+            value for cut in revival.first_cuts() if cut.op is Op.CUT for value in terms.addends(cut.inputs[0])
+        )
         return any(value.is_live and sink in self.summed_in.get(value, ()) for value in cut_addends)
 
     def _is_meant(self, revival: Revival, sink: Sink) -> bool:
         cuts = revival.first_cuts()
-        if all(cut.op is Op.CUT and cut.name != "autograd.grad" and self.summed_in.get(cut.inputs[0].base) for cut in cuts):
+        if all(
+            cut.op is Op.CUT and cut.name != "autograd.grad" and self.summed_in.get(cut.inputs[0].base) for cut in cuts
+        ):
             return True  # it gives its gradient through another backward call
         if sink.at.name == "grad" and revival.cause is not Cause.ACCIDENT:
             return True
@@ -213,12 +228,18 @@ class _Finder:
             path.cause = Cause.DETACH if any(cut.name in facts.DELIBERATE_CUTS for cut in path.cuts) else path.cause
         steps = [step for step in self.trace.all(Op.STEP) if step.time > path.sink.time]
         later = [sink.time for sink in self.ends if sink.time > path.sink.time]
-        held = [optimizers.held_by(self.trace, step.inputs[0]) for step in steps if step is steps[0] or not later or step.time < later[0]]
+        held = [
+            optimizers.held_by(self.trace, step.inputs[0])
+            for step in steps
+            if step is steps[0] or not later or step.time < later[0]
+        ]
         if held and all(parts is not None for parts in held):
             return any(parts and not orphans.isdisjoint(parts) for parts in held)
         if is_flagged:
             return True
-        if any(cut.name in facts.DELIBERATE_CUTS for cut in path.cuts) and not any(cut.name in ("numpy", "tolist") for cut in path.cuts):
+        if any(cut.name in facts.DELIBERATE_CUTS for cut in path.cuts) and not any(
+            cut.name in ("numpy", "tolist") for cut in path.cuts
+        ):
             return False
         owners = [frame.receiver for frame in wrap.frame.stack() if frame.name == "forward" and frame.receiver]
         if any(layers.is_module(owner) and orphans & optimizers.parts_of(self.trace, owner) for owner in owners):
@@ -230,7 +251,9 @@ def _gradient_inputs(value: Value) -> tuple[Value, ...]:
     """The inputs that are meant to get a gradient: not a loss's target."""
     if value.block.grad_off and value.op not in CARRIERS:
         return ()
-    return value.flows[:1] if is_loss_call(value) and value.flows and value.flows[0].grad >= Grad.UNKNOWN else value.flows
+    return (
+        value.flows[:1] if is_loss_call(value) and value.flows and value.flows[0].grad >= Grad.UNKNOWN else value.flows
+    )
 
 
 def _is_dense(path: CutPath) -> bool:

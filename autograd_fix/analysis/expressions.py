@@ -74,7 +74,9 @@ def _binary(tracer: Tracer, node: ast.BinOp) -> Value:
 def _unary(tracer: Tracer, node: ast.UnaryOp) -> Value:
     operand = tracer.evaluate(node.operand)
     if isinstance(node.op, ast.Not | ast.Invert):
-        return containers.discrete(tracer, node, "not", (operand,), operand.kind if operand.kind is Kind.TENSOR else Kind.NUMBER)
+        return containers.discrete(
+            tracer, node, "not", (operand,), operand.kind if operand.kind is Kind.TENSOR else Kind.NUMBER
+        )
     if isinstance(node.op, ast.USub) and isinstance(operand.constant, int | float):
         return tracer.constant(node, -operand.constant)
     return tensors.math(tracer, node, "neg", Arguments([operand]))
@@ -107,7 +109,10 @@ def _sequence(tracer: Tracer, node: ast.List | ast.Tuple | ast.Set) -> Value:
 
 
 def _dictionary(tracer: Tracer, node: ast.Dict) -> Value:
-    entries = [(key and tracer.evaluate(key), tracer.evaluate(value)) for key, value in zip(node.keys, node.values, strict=True)]
+    entries = [
+        (key and tracer.evaluate(key), tracer.evaluate(value))
+        for key, value in zip(node.keys, node.values, strict=True)
+    ]
     pairs = [(key.constant, value) for key, value in entries if key]
     return containers.dictionary(tracer, node, [value for key, value in entries if not key], pairs)
 
@@ -120,7 +125,9 @@ def _comprehension(tracer: Tracer, node: ast.ListComp | ast.SetComp | ast.Genera
     return value
 
 
-def _comprehension_pass(tracer: Tracer, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp, index: int) -> Value:
+def _comprehension_pass(
+    tracer: Tracer, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp, index: int
+) -> Value:
     outer, frame = tracer.block, tracer.block.frame
     targets = [name.id for loop in node.generators for name in ast.walk(loop.target) if isinstance(name, ast.Name)]
     shadowed = {(frame, name): tracer.store.get((frame, name)) for name in targets}

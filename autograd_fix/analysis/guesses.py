@@ -48,10 +48,19 @@ def _named_alike(tracer: Tracer, parameter: Value) -> Class | None:
     modules = tracer.project.neighbours(tracer.module.path)
     everything = [(module, node) for module in modules for node in module.tree.body if isinstance(node, ast.ClassDef)]
     own = tracer.trace.root.owner if tracer.trace.root else None
-    nearby = [(module, node) for module, node in everything if not own or node is not own.node]
+    function = parameter.frame.node
+    text = parameter.module.lines_of(function) if isinstance(function, ast.stmt) else ""
+    # What the function builds itself is not what it is given.
+    nearby = [
+        (module, node) for module, node in everything if not (own and node is own.node) and f"{node.name}(" not in text
+    ]
     if naming.is_any_model(name) or naming.is_criterion(name):
         wants_loss = naming.is_criterion(name)
-        networks = [(module, node) for module, node in nearby if _has_forward(node) and naming.is_loss(node.name) == wants_loss]
+        networks = [
+            (module, node)
+            for module, node in nearby
+            if _has_forward(node) and naming.is_criterion(node.name) == wants_loss
+        ]
         candidates = [(module, node) for module, node in networks if not _is_a_part(node, everything)]
     else:
         candidates = [(module, node) for module, node in nearby if naming.words(name) <= naming.words(node.name)]
@@ -67,4 +76,7 @@ def _has_forward(node: ast.ClassDef) -> bool:
 
 def _is_a_part(node: ast.ClassDef, classes: list[tuple[Module, ast.ClassDef]]) -> bool:
     mention = re.compile(rf"\b{node.name}\b")
-    return any(other is not node and _has_forward(other) and mention.search(module.lines_of(other)) for module, other in classes)
+    return any(
+        other is not node and _has_forward(other) and mention.search(module.lines_of(other))
+        for module, other in classes
+    )

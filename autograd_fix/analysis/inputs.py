@@ -39,7 +39,11 @@ def lost_inputs(trace: Trace) -> list[LostInput]:
         if tensor.identity in retained or not _is_used(trace, read) or leaves.is_optimised(trace, tensor):
             continue
         backwards = timeline.between(timeline.backward_calls(trace), None, read)[-1:]
-        change = _stored_for_next_call(trace, read) if tensor.leaf else _change(trace, read, was_leaf.get(read.node), backwards)
+        change = (
+            _stored_for_next_call(trace, read)
+            if tensor.leaf
+            else _change(trace, read, was_leaf.get(read.node), backwards)
+        )
         if change and backwards:
             lost = found.setdefault((change.last.frame.node, change.variable), LostInput())
             lost.reads += [read] * all(other.node is not read.node for other in lost.reads)
@@ -48,8 +52,18 @@ def lost_inputs(trace: Trace) -> list[LostInput]:
     for lost in found.values():
         for clearing in trace.all(Op.ZERO_GRAD):
             tensor = clearing.inputs[0]
-            is_same = any(change.carried and tensor.module.text_of(tensor.node) == change.variable and tensor.frame.node is change.last.frame.node for change in lost.changes)
-            if clearing.name == "zero_" and is_same and not tensor.leaf and timeline.crossed_loop(tensor.base, clearing) is None:
+            is_same = any(
+                change.carried
+                and tensor.module.text_of(tensor.node) == change.variable
+                and tensor.frame.node is change.last.frame.node
+                for change in lost.changes
+            )
+            if (
+                clearing.name == "zero_"
+                and is_same
+                and not tensor.leaf
+                and timeline.crossed_loop(tensor.base, clearing) is None
+            ):
                 lost.clearings.append(clearing)
     return list(found.values())
 
@@ -57,13 +71,19 @@ def lost_inputs(trace: Trace) -> list[LostInput]:
 def _is_used(trace: Trace, read: Value) -> bool:
     """Not only tested for None, or cleared."""
     uses = trace.consumers(read)
-    is_cleared = isinstance(parent := read.module.parents.get(read.node), ast.Attribute) and "zero_()" in read.module.text_of(read.statement)
+    is_cleared = isinstance(
+        parent := read.module.parents.get(read.node), ast.Attribute
+    ) and "zero_()" in read.module.text_of(read.statement)
     return not (is_cleared and parent) and (not uses or any(use.op is not Op.METADATA for use in uses))
 
 
 def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Value]) -> Change | None:
     tensor = read.inputs[0]
-    computed = [made for option in tensor.alternatives() if not option.leaf and (made := leaves.unflagged(option)).op in (Op.MATH, Op.CUT, Op.CALL)]
+    computed = [
+        made
+        for option in tensor.alternatives()
+        if not option.leaf and (made := leaves.unflagged(option)).op in (Op.MATH, Op.CUT, Op.CALL)
+    ]
     if not computed or not backwards or tensor.kind not in (Kind.TENSOR, Kind.UNKNOWN):
         return None
     made = max(computed, key=lambda value: value.time)
@@ -73,10 +93,19 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
         return _last_change(trace, tensor, made, loop, keeps_graph=False)
     if loop and earlier and earlier.inputs[0].base in history and made.op is not Op.CALL:
         return _last_change(trace, tensor, made, loop, keeps_graph=False)
-    if not made.is_live or made not in graph_of(backwards[0].inputs[0]) or made.name in ("getitem", "getattr", "checkpoint") and not leaves.lost_leaf(made):
+    if (
+        not made.is_live
+        or made not in graph_of(backwards[0].inputs[0])
+        or made.name in ("getitem", "getattr", "checkpoint")
+        and not leaves.lost_leaf(made)
+    ):
         return None
     leaf = leaves.lost_leaf(made)
-    if leaf is None and (made.op is not Op.CALL or made.ref is None) and all(value.name in leaves.NO_OPS for value in graph_of(made) if value.op is Op.MATH and not value.leaf):
+    if (
+        leaf is None
+        and (made.op is not Op.CALL or made.ref is None)
+        and all(value.name in leaves.NO_OPS for value in graph_of(made) if value.op is Op.MATH and not value.leaf)
+    ):
         return None
     is_wanted = leaf is None or leaves.is_parameter(leaf) or leaves.is_optimised(trace, leaf)
     is_wanted = is_wanted or any(other.inputs[0].identity is leaf.identity for other in trace.all(Op.GRAD) if leaf)
@@ -86,34 +115,70 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
 def _last_change(trace: Trace, tensor: Value, made: Value, loop: Block | None, *, keeps_graph: bool) -> Change | None:
     variable = leaves.variable_of(tensor)
     # Follow an argument out to the variable of the caller that carries it.
-    while variable and isinstance(variable.node, ast.Name) and variable.frame.caller and variable.frame.caller.frame is not variable.frame and _is_argument(trace, variable, made):
+    while (
+        variable
+        and isinstance(variable.node, ast.Name)
+        and variable.frame.caller
+        and variable.frame.caller.frame is not variable.frame
+        and _is_argument(trace, variable, made)
+    ):
         variable = leaves.variable_of(_parameter(trace, variable).inputs[0])
     if variable is None:
         return None
     is_attribute = isinstance(variable.node, ast.Attribute)
     recent = trace.values[: variable.time]
-    binds = [value for value in recent if value.op is Op.BIND and value.name == variable.name and not isinstance(value.node, ast.arg) and (isinstance(value.node, ast.Attribute) if is_attribute else value.frame is variable.frame or value.frame.enclosing is None)]
-    binds = [bind for bind in binds if not bind.leaf and (loop is None or timeline.crossed_loop(bind, variable) is loop)]
+    binds = [
+        value
+        for value in recent
+        if value.op is Op.BIND
+        and value.name == variable.name
+        and not isinstance(value.node, ast.arg)
+        and (
+            isinstance(value.node, ast.Attribute)
+            if is_attribute
+            else value.frame is variable.frame or value.frame.enclosing is None
+        )
+    ]
+    binds = [
+        bind for bind in binds if not bind.leaf and (loop is None or timeline.crossed_loop(bind, variable) is loop)
+    ]
     if not binds:
         return None
     last = binds[-1]
-    writes = [value for value in recent[last.time :] if value.in_place and value.op is Op.MATH and value.identity is last.identity and not value.block.grad_off]
+    writes = [
+        value
+        for value in recent[last.time :]
+        if value.in_place and value.op is Op.MATH and value.identity is last.identity and not value.block.grad_off
+    ]
     own = [bind for bind in binds if bind.frame is last.frame] if loop else [last]
     statements = [statement for value in (*own, *writes) if (statement := timeline.statement_in(value, last.frame))]
-    if loop is None and tensor.base.op is Op.MERGE and isinstance(tensor.base.node, ast.If) and tensor.base.frame is last.frame:
+    if (
+        loop is None
+        and tensor.base.op is Op.MERGE
+        and isinstance(tensor.base.node, ast.If)
+        and tensor.base.frame is last.frame
+    ):
         statements.append(tensor.base.node)
     final = _after_all(statements, last)
     return Change(last.module.text_of(last.node), last, final, loop is not None, keeps_graph) if final else None
 
 
 def _parameter(trace: Trace, variable: Value) -> Value:
-    return next(value for value in reversed(trace.values[: variable.time]) if value.op is Op.BIND and value.frame is variable.frame and value.name == variable.name)
+    return next(
+        value
+        for value in reversed(trace.values[: variable.time])
+        if value.op is Op.BIND and value.frame is variable.frame and value.name == variable.name
+    )
 
 
 def _is_argument(trace: Trace, variable: Value, made: Value) -> bool:
     parameters = getattr(variable.frame.node, "args", None)
-    is_named = parameters is not None and any(item.arg == variable.name for item in (*parameters.args, *parameters.kwonlyargs))
-    return is_named and isinstance(_parameter(trace, variable).node, ast.arg) and variable.frame not in made.frame.stack()
+    is_named = parameters is not None and any(
+        item.arg == variable.name for item in (*parameters.args, *parameters.kwonlyargs)
+    )
+    return (
+        is_named and isinstance(_parameter(trace, variable).node, ast.arg) and variable.frame not in made.frame.stack()
+    )
 
 
 def _after_all(statements: list[ast.stmt], last: Value) -> ast.stmt | None:
@@ -122,7 +187,9 @@ def _after_all(statements: list[ast.stmt], last: Value) -> ast.stmt | None:
     candidates = [node for node in (statements[-1], *module.ancestors(statements[-1])) if isinstance(node, ast.stmt)]
     for candidate in candidates:
         parent = module.parents[candidate]
-        is_closing = isinstance(parent, ast.With) and last.block.grad_off is not None and last.block.grad_off.node is parent
+        is_closing = (
+            isinstance(parent, ast.With) and last.block.grad_off is not None and last.block.grad_off.node is parent
+        )
         if not is_closing and all(timeline.lifted(statement, last.frame, candidate) for statement in statements):
             return candidate
     return None
@@ -134,7 +201,9 @@ def _stored_for_next_call(trace: Trace, read: Value) -> Change | None:
     if not isinstance(tensor.node, ast.Attribute) or read.block.loops() or tensor.base.frame.name != "__init__":
         return None
     stores = [store for store in trace.all(Op.STORE) if store.name == tensor.name and store.time > read.time]
-    binds = [value for value in trace.values[read.time :] if value.op is Op.BIND and stores and value.node is stores[-1].node]
+    binds = [
+        value for value in trace.values[read.time :] if value.op is Op.BIND and stores and value.node is stores[-1].node
+    ]
     if not binds or binds[-1].leaf or binds[-1].identity.mutated or read not in history_of(binds[-1]):
         return None
     last = binds[-1]

@@ -45,7 +45,11 @@ def construct(tracer: Tracer, node: ast.AST, name: str, args: Arguments) -> Valu
     given = args.all()
     if name in facts.LAYER_LISTS or name in facts.LAYER_DICTS:
         kind = Kind.LIST if name in facts.LAYER_LISTS else Kind.DICT
-        value = containers.copied(tracer, given[0], kind, node, in_order=False) if given else tracer.pack(kind, node, [], ())
+        value = (
+            containers.copied(tracer, given[0], kind, node, in_order=False)
+            if given
+            else tracer.pack(kind, node, [], ())
+        )
         value.name, value.args = name, args
         return value
     value = tracer.make(Op.NEW, Kind.LAYER, node, given, name if given or name not in facts.WRAPPERS else "")
@@ -71,7 +75,9 @@ def call(tracer: Tracer, layer: Value, args: Arguments, node: ast.AST) -> Value:
             value = tracer.call(part, Arguments([value]), node)
         return value
     if made.name in facts.SAVES_RESULT_LAYERS:
-        in_place = made.args.is_true("inplace") or (made.name == "ReLU" and any(v.constant is True for v in made.inputs))
+        in_place = made.args.is_true("inplace") or (
+            made.name == "ReLU" and any(v.constant is True for v in made.inputs)
+        )
         value = tensors.math(tracer, node, facts.SAVES_RESULT_LAYERS[made.name], args, "torch", in_place=in_place)
         value.ref = layer
         return value

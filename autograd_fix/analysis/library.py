@@ -58,7 +58,13 @@ def _torch(tracer: Tracer, parts: list[str], args: Arguments, node: ast.AST) -> 
         return value if inner.kind not in CONTAINERS else inner
     if name == "compile" and given:
         return given[0]
-    if "init" in parts or area in facts.TORCH_SERVICES or name in facts.GRAD_OFF or name.endswith("_grad_enabled") or name == "enable_grad":
+    if (
+        "init" in parts
+        or area in facts.TORCH_SERVICES
+        or name in facts.GRAD_OFF
+        or name.endswith("_grad_enabled")
+        or name == "enable_grad"
+    ):
         value = tracer.effect(Op.CALL, node, name, args)
         value.kind, value.grad, value.library = Kind.UNKNOWN, Grad.DATA, "torch"
         return value

@@ -49,7 +49,9 @@ class Module:
             if isinstance(statement, FunctionNode):
                 found.append(Definition(self, statement, None))
             elif isinstance(statement, ast.ClassDef):
-                found += [Definition(self, node, statement) for node in statement.body if isinstance(node, FunctionNode)]
+                found += [
+                    Definition(self, node, statement) for node in statement.body if isinstance(node, FunctionNode)
+                ]
         return found
 
     @cached_property
@@ -85,7 +87,9 @@ class Module:
         return self.source.text[starts[node.lineno - 1] : starts[last] if last < len(starts) else None]
 
     def scope(self, node: ast.AST) -> Scope:
-        names = [above.name for above in (node, *self.ancestors(node)) if isinstance(above, FunctionNode | ast.ClassDef)]
+        names = [
+            above.name for above in (node, *self.ancestors(node)) if isinstance(above, FunctionNode | ast.ClassDef)
+        ]
         return Scope(self.path, ".".join(reversed(names)))
 
 

@@ -15,6 +15,7 @@ from autograd_fix.analysis.values import Frame, Function, Grad, Kind, Op, Value
 if TYPE_CHECKING:
     from autograd_fix.analysis.tracer import Tracer
 
+MOST_STAR_IMPORTS = 12  # more than this is a library's index of everything
 BUILTINS = frozenset(dir(builtins))
 # What these mean when they come from a star import or an earlier notebook.
 CUSTOMARY = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "np": "numpy"}
@@ -64,10 +65,12 @@ def member(tracer: Tracer, module: Module, name: str) -> Value | None:
 
 
 def _bind_from_star(tracer: Tracer, module: Module, name: str) -> None:
-    for statement in module.bindings.get("*", ()):
+    stars = module.bindings.get("*", ())
+    for statement in stars if len(stars) <= MOST_STAR_IMPORTS else ():
         assert isinstance(statement, ast.ImportFrom)
         package = _package(tracer, statement.module or "", statement.level, statement)
-        other = _load(tracer, package.ref) if package.kind is Kind.PACKAGE else None
+        text = tracer.project.text(package.ref) if package.kind is Kind.PACKAGE and package.ref.suffix == ".py" else ""
+        other = tracer.project.follow(package.ref) if name in text or "import *" in text else None
         if other and (found := member(tracer, other, name)):
             tracer.store[tracer.block.frame, name] = found
 
@@ -92,17 +95,13 @@ def _package(tracer: Tracer, dotted: str, level: int, node: ast.AST) -> Value:
     return tracer.static(Kind.IMPORT, node, "." * level + dotted)
 
 
-def _load(tracer: Tracer, path: Path) -> Module | None:
-    return tracer.project.load(path) if path.suffix == ".py" else None
-
-
 def qualified(tracer: Tracer, package: Value, name: str, node: ast.AST) -> Value:
     """`package.name`."""
     if package.kind is Kind.IMPORT:
         return tracer.static(Kind.IMPORT, node, f"{package.ref}.{name}")
     path: Path = package.ref
     folder = path.parent if path.name == "__init__.py" else None if path.suffix == ".py" else path
-    module = _load(tracer, path)
+    module = tracer.project.follow(path)
     if module and (found := member(tracer, module, name)):
         return found
     if folder and (inner := tracer.project.inside(folder, name)):

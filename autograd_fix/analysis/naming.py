@@ -17,7 +17,7 @@ _CRITERION = _words("criterion criteria crit loss lossfn lossfunc objective cost
 _GENERIC_MODEL = _words("model net network module")
 _MODEL = _GENERIC_MODEL | _words("""
     encoder decoder backbone head generator discriminator critic actor policy classifier student teacher vae unet
-    agent rnn lstm gru mlp cnn transformer embedding layer layers block blocks
+    agent rnn lstm gru mlp cnn gnn gcn transformer embedding layer layers block blocks
 """)
 _PREDICTION = _words("pred preds prediction predictions predicted output outputs out logit logits hat recon estimate")
 _DATA = _words("""

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from autograd_fix.analysis.tracer import Tracer
 
 MOST_WRITERS = 3
+# A constructor that does one of these runs at once; others run when an attribute is needed.
+ACTS = re.compile(r"optim|backward|train\w*\(|fit\(|requires_grad|super\(")
 
 
 def instantiate(tracer: Tracer, of: Class, args: Arguments, node: ast.AST) -> Value:
@@ -25,7 +27,13 @@ def instantiate(tracer: Tracer, of: Class, args: Arguments, node: ast.AST) -> Va
         if "NamedTuple" in of.all_outside_bases:
             return named_tuple(tracer, of.record_fields, args, node)
         value = _instance(tracer, Instance(of), node, args)
-        fields = dict([*_empty_fields(tracer, of, node), *zip(of.record_fields, args.positional, strict=False), *args.named.items()])
+        fields = dict(
+            [
+                *_empty_fields(tracer, of, node),
+                *zip(of.record_fields, args.positional, strict=False),
+                *args.named.items(),
+            ]
+        )
         for name, given in fields.items():
             _remember(tracer, value, name, given)
         return value
@@ -33,14 +41,19 @@ def instantiate(tracer: Tracer, of: Class, args: Arguments, node: ast.AST) -> Va
     if not of.is_module:
         if of.all_outside_bases and (live := tuple(given for given in args.all() if given.is_live)):
             value.flows, value.grad = live, Grad.MAYBE  # a base out of sight, such as a distribution, keeps them
-        initialise(tracer, value)
+        if of.find("__init__") and ACTS.search(
+            of.enclosing.module.lines_of(of.members.get("__init__", of.node.body[0]))
+        ):
+            initialise(tracer, value)
     return value
 
 
 def _empty_fields(tracer: Tracer, of: Class, node: ast.AST) -> Iterator[tuple[str, Value]]:
     for statement in of.node.body:
         if isinstance(statement, ast.AnnAssign) and isinstance(statement.value, ast.Call):
-            factory = next((last_name(item.value) for item in statement.value.keywords if item.arg == "default_factory"), "")
+            factory = next(
+                (last_name(item.value) for item in statement.value.keywords if item.arg == "default_factory"), ""
+            )
             if factory in ("list", "dict"):
                 yield last_name(statement.target), tracer.pack(Kind[factory.upper()], node, [], ())
 
@@ -184,24 +197,38 @@ def _is_blank(tracer: Tracer, stored: Value | None) -> bool:
 
 def _run_writers(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> None:
     """Run the methods that fill an attribute which the traced code only consumes."""
-    writes = re.compile(rf"\.{name}(?:\.(?:append|extend|update)\(|\[.*\](?:\.append\(| *\+?= )| *\+?= (?!None|\[\]|\{{\}}|0\b))")
+    writes = re.compile(
+        rf"\.{name}(?:\.(?:append|extend|update)\(|\[.*\](?:\.append\(| *\+?= )| *\+?= (?!None|\[\]|\{{\}}|0\b))"
+    )
     stack = tracer.block.frame.stack()
-    if any(isinstance(frame.node, FunctionNode) and writes.search(frame.module.lines_of(frame.node)) for frame in stack):
+    if any(
+        isinstance(frame.node, FunctionNode) and writes.search(frame.module.lines_of(frame.node)) for frame in stack
+    ):
         return
     # Any method of an object that was made out of sight may have run; so may a function that fills a global.
-    receivers = {value.identity: value for value in (owner, stack[0].receiver) if value and (held := instance_of(value)) and held.adopted}
+    receivers = {
+        value.identity: value
+        for value in (owner, stack[0].receiver)
+        if value and (held := instance_of(value)) and held.adopted
+    }
     writers = [
         function
         for receiver in receivers.values()
         for home in receiver.identity.ref.of.lineage
         for member in home.members.values()
-        if isinstance(member, FunctionNode) and member.name != "__init__" and writes.search(home.enclosing.module.lines_of(member))
+        if isinstance(member, FunctionNode)
+        and member.name != "__init__"
+        and writes.search(home.enclosing.module.lines_of(member))
         if (function := method(tracer, receiver, member.name))
     ]
     if stack[0].enclosing and owner.identity.frame.enclosing is None and not receivers:
         top = owner.identity.frame
-        writers = [Function(item.node, top) for item in top.module.definitions if not item.owner and writes.search(item.text)]
-    writers = [function for function in writers if all(frame.node is not function.node for frame in tracer.trace.frames)]
+        writers = [
+            Function(item.node, top) for item in top.module.definitions if not item.owner and writes.search(item.text)
+        ]
+    writers = [
+        function for function in writers if all(frame.node is not function.node for frame in tracer.trace.frames)
+    ]
     for function in writers[:MOST_WRITERS]:
         block = replace(tracer.inner(node), grad_off=None)
         _, written = tracer.tentatively(block, partial(calls.enter, tracer, function, Arguments([], open=True), node))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+
 from autograd_fix.analysis import containers, layers, naming
 from autograd_fix.analysis.classes import Instance
+from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.trace import Trace, history_of, reachable
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
 
@@ -43,7 +46,11 @@ def held_by(trace: Trace, optimizer: Value) -> set[Value] | None:
     parameters = given_to(optimizer)
     if parameters is None:
         return None
-    groups = [call.inputs[1] for call in trace.all(Op.CALL) if call.name == "add_param_group" and call.inputs[0].identity is optimizer.identity]
+    groups = [
+        call.inputs[1]
+        for call in trace.all(Op.CALL)
+        if call.name == "add_param_group" and call.inputs[0].identity is optimizer.identity
+    ]
     held: set[Value] = set()
     for value in history_of(parameters, *groups):
         if value.op is Op.PARAMETERS:
@@ -54,8 +61,30 @@ def held_by(trace: Trace, optimizer: Value) -> set[Value] | None:
 
 
 def is_a_model(trace: Trace, value: Value) -> bool:
-    """By its type or name, or because its parameters are asked for."""
-    return layers.is_model(value) or any(call.inputs[0].identity is value.identity for call in trace.all(Op.PARAMETERS))
+    """By its type or name, because its parameters are asked for, or because nothing else could be trained."""
+    owners = [call.inputs[0].identity for call in trace.all(Op.PARAMETERS)]
+    is_the_only = [weights.ref for weights in trace.all(Op.WEIGHTS)] == [value.identity] and trace.is_training
+    return layers.is_model(value) or value.identity in owners or is_the_only
+
+
+def sure_graph(trace: Trace, *values: Value) -> dict[Value, None]:
+    """The part of a graph that is beyond doubt: code out of sight may detach, and so may another branch."""
+
+    def inputs(value: Value) -> list[Value]:
+        if value.op is Op.CALL:
+            is_a_method = (
+                value.ref
+                and isinstance(value.node, ast.Call)
+                and value.ref.node is not value.node.func
+                and value.name == last_name(value.node)
+            )
+            if value.ref is None or is_a_method or not is_a_model(trace, value.ref):
+                return []
+        if value.op is Op.MERGE and any(option.severed and not option.is_live for option in value.inputs):
+            return []
+        return [source for source in value.flows if source.is_live] if value.is_live else []
+
+    return reachable(values, inputs)
 
 
 def is_held_fixed(trace: Trace, source: Value) -> bool:

@@ -15,6 +15,9 @@ from autograd_fix.sources.source import Source, SourceError
 from autograd_fix.sources.workspace import Workspace
 
 LIBRARIES = sys.stdlib_module_names | ARRAY_LIBRARIES | {"torch", "torchvision"}
+# Their calls are known by name, so they are only followed from inside themselves.
+FRAMEWORKS = frozenset({"accelerate", "lightning", "pytorch_lightning", "transformers", "diffusers", "timm", "peft"})
+FOLLOWED_CHARACTERS = 1_000_000  # how much imported code the traces of one file may load
 CACHED_CHARACTERS = 3_000_000  # a tree takes about 30 bytes a character
 SMALL_FOLDER = 16
 NEARBY_FILES = 400
@@ -52,6 +55,7 @@ class Project:
         self.entry = entry
         self._modules: dict[Path, Module | None] = {}
         self._located: dict[tuple[Path, str, int], Path | None] = {}
+        self._followed = 0
         self._roots: dict[Path, list[Path]] = {}
 
     def parse(self, source: Source) -> Module:
@@ -67,6 +71,15 @@ class Project:
                 self._modules[path] = None
         return self._modules[path]
 
+    def follow(self, path: Path) -> Module | None:
+        """Load a module that a value leads into, within the budget."""
+        if path.suffix != ".py" or (path not in self._modules and self._followed > FOLLOWED_CHARACTERS):
+            return None
+        is_new = path not in self._modules
+        module = self.load(path)
+        self._followed += len(module.source.text) if module and is_new else 0
+        return module
+
     def text(self, path: Path) -> str:
         try:
             return self.workspace.read(path).text
@@ -75,7 +88,8 @@ class Project:
 
     def locate(self, importer: Path, dotted: str, level: int = 0) -> Path | None:
         """The file that an import names, or the folder for a package without `__init__.py`."""
-        if not level and dotted.partition(".")[0] in LIBRARIES:
+        package = dotted.partition(".")[0]
+        if not level and (package in LIBRARIES or (package in FRAMEWORKS and package not in importer.parts)):
             return None
         key = (importer.parent, dotted, level)
         if key not in self._located:
@@ -142,7 +156,9 @@ class Project:
         folders = list(above)
         # Other folders belong to the same program only under a package or the top of a project.
         for folder in above:
-            if folder == path.parent or any(os.path.exists(folder / name) for name in ("__init__.py", *PROJECT_MARKERS)):
+            if folder == path.parent or any(
+                os.path.exists(folder / name) for name in ("__init__.py", *PROJECT_MARKERS)
+            ):
                 folders += _subfolders(folder)
         for folder in dict.fromkeys(folders):
             if len(found) > NEARBY_FILES:

@@ -24,7 +24,11 @@ def silent_hooks(trace: Trace) -> list[SilentHook]:
     found = []
     for hook in trace.all(Op.HOOK):
         for gathered in (option for option in hook.inputs[0].alternatives() if option.op is Op.GATHER):
-            later = [call for call in trace.all(Op.BACKWARD) if call.time > hook.time and timeline.crossed_loop(hook, call) is None]
+            later = [
+                call
+                for call in trace.all(Op.BACKWARD)
+                if call.time > hook.time and timeline.crossed_loop(hook, call) is None
+            ]
             graphs = {call: graph_of(call.inputs[0]) for call in later}
             if any(gathered in graph for graph in graphs.values()):
                 continue

@@ -12,7 +12,7 @@ from autograd_fix.analysis import naming
 from autograd_fix.analysis.modules import Definition, FunctionNode, Module
 from autograd_fix.analysis.project import Project
 from autograd_fix.analysis.trace import Trace
-from autograd_fix.analysis.tracer import trace_function, trace_script
+from autograd_fix.analysis.tracer import Reach, trace_function, trace_script
 
 Trigger = tuple[str, ...]
 
@@ -39,17 +39,17 @@ def traces(project: Project, module: Module, triggers: Iterable[Trigger]) -> Ite
             yield _recorded(trace_script(project, module), visited)
         for definition in _callers_first(training):
             if definition.node not in visited:
-                yield _recorded(trace_function(project, definition, deep=True), visited)
+                yield _recorded(trace_function(project, definition), visited)
     if "oss" in text or "training_step" in text:
         for definition in _callers_first([item for item in module.definitions if _may_return_a_loss(item)]):
             if definition.node not in visited:
-                yield _recorded(trace_function(project, definition, deep=True), visited)
+                yield _recorded(trace_function(project, definition, Reach.LOSS), visited)
     for matched in _triggered(module, triggers):
         if matched is None:
             if module.tree not in visited and ("torch" in text):
-                yield _recorded(trace_script(project, module, deep=False), visited)
+                yield _recorded(trace_script(project, module, Reach.LOCAL), visited)
         elif matched.node not in visited and not _is_in_autograd_function(matched):
-            yield _recorded(trace_function(project, matched, deep=False), visited)
+            yield _recorded(trace_function(project, matched, Reach.LOCAL), visited)
 
 
 def _recorded(trace: Trace, visited: set[ast.AST]) -> Trace:
@@ -107,7 +107,9 @@ def _callers_first(definitions: Sequence[Definition]) -> list[Definition]:
     if len(definitions) < 2:
         return list(definitions)
     called = {name for item in definitions for name in set(re.findall(r"(\w+)\(", _body(item))) - {item.node.name}}
-    return sorted(definitions, key=lambda item: (_call_name(item) in called, item.node.name == "forward", item.node.lineno))
+    return sorted(
+        definitions, key=lambda item: (_call_name(item) in called, item.node.name == "forward", item.node.lineno)
+    )
 
 
 def _may_return_a_loss(definition: Definition) -> bool:
@@ -123,7 +125,9 @@ def _may_return_a_loss(definition: Definition) -> bool:
 def _is_in_autograd_function(definition: Definition) -> bool:
     parameters = definition.node.args.args
     bases = definition.owner.bases if definition.owner else []
-    return any(ast.unparse(base).endswith("Function") for base in bases) or bool(parameters and parameters[0].arg == "ctx")
+    return any(ast.unparse(base).endswith("Function") for base in bases) or bool(
+        parameters and parameters[0].arg == "ctx"
+    )
 
 
 def _triggered(module: Module, triggers: Iterable[Trigger]) -> list[Definition | None]:

@@ -25,7 +25,14 @@ def saver_of(trace: Trace, write: Value) -> Value | None:
 
 
 def _is_basic_slice(value: Value) -> bool:
-    return value.name == "getitem" and len(value.inputs) > 1 and value.inputs[1].grad == 0 and value.inputs[1].base.op is not Op.DISCRETE and value.inputs[0].kind is value.kind and value.inputs[0].base.op is not Op.CALL
+    return (
+        value.name == "getitem"
+        and len(value.inputs) > 1
+        and value.inputs[1].grad == 0
+        and value.inputs[1].base.op is not Op.DISCRETE
+        and value.inputs[0].kind is value.kind
+        and value.inputs[0].base.op is not Op.CALL
+    )
 
 
 def _saves(user: Value, tensor: Value) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -29,10 +30,16 @@ class Sink:
 def sinks(trace: Trace) -> list[Sink]:
     found = [Sink(call.inputs[0], call, Certainty.BACKWARD, call.time) for call in trace.all(Op.BACKWARD)]
     for frame in trace.frames:
-        if frame.name in FRAMEWORK_STEPS and frame.owner and frame is trace.root and not found:
+        if (
+            frame.name in FRAMEWORK_STEPS
+            and frame.owner
+            and frame is trace.root
+            and not found
+            and not _backpropagates(frame)
+        ):
             found += _returned(trace, frame, Certainty.BACKWARD if frame.owner.all_outside_bases else Certainty.NAMED)
     root = trace.root
-    if found or root is None or not root.returns or naming.is_evaluation(root.name):
+    if found or root is None or not root.returns or naming.is_evaluation(root.name) or _backpropagates(root):
         return found
     if computes_a_loss(root):
         # Many functions named after a loss only measure it, and return a float on purpose.
@@ -41,6 +48,11 @@ def sinks(trace: Trace) -> list[Sink]:
     if root.name == "forward" and root.owner and root.owner.is_module:
         return [Sink(value, value, Certainty.OUTPUT, len(trace.values)) for value in root.returns]
     return [sink for sink in _returned(trace, root, Certainty.NAMED) if sink.loss.leaf and sink.loss.scalar]
+
+
+def _backpropagates(frame: Frame) -> bool:
+    """A function that calls backward itself only returns the loss for the log."""
+    return isinstance(frame.node, ast.stmt) and "backward(" in frame.module.lines_of(frame.node)
 
 
 def _returned(trace: Trace, frame: Frame, certainty: Certainty) -> list[Sink]:

@@ -91,16 +91,20 @@ class State:
         return value
 
     def merge(self, node: ast.AST, options: Sequence[Value]) -> Value:
-        distinct = list(dict.fromkeys(options))
+        distinct = tuple(dict.fromkeys(options))
         if len(distinct) == 1:
             return distinct[0]
         first = distinct[0]
         if first.kind >= Kind.FUNCTION:
             return first
-        value = self.computed(Op.MERGE, _common_kind(distinct), node, "", tuple(distinct), tuple(distinct))
-        value.leaf = all(option.leaf for option in distinct)
-        value.scalar = all(option.scalar or option.kind is Kind.OTHER for option in distinct)
-        if all(option.identity is first.identity for option in distinct):
+        value = self.computed(Op.MERGE, _common_kind(distinct), node, "", distinct, distinct)
+        leaf = scalar = is_one_object = True
+        for option in distinct:
+            leaf = leaf and option.leaf
+            scalar = scalar and (option.scalar or option.kind is Kind.OTHER)
+            is_one_object = is_one_object and option.identity is first.identity
+        value.leaf, value.scalar = leaf, scalar
+        if is_one_object:
             value.identity = first.identity
         return value
 
@@ -126,8 +130,9 @@ class State:
 
     def join(self, node: ast.AST, arms: Sequence[Writes]) -> None:
         for key in {key: None for writes in arms for key in writes}:
-            options = [writes.get(key) or self.store.get(key) for writes in arms]
-            self.write(key, self.merge(node, [option for option in options if option]))
+            old = self.store.get(key)
+            options = [option for writes in arms if (option := writes.get(key, old))]
+            self.write(key, options[0] if len(options) == 1 else self.merge(node, options))
 
     @contextmanager
     def permanently(self, block: Block) -> Iterator[None]:
@@ -143,6 +148,8 @@ class State:
 
 
 def _common_kind(options: Sequence[Value]) -> Kind:
+    if len(options) == 2 and options[0].kind is options[1].kind:
+        return options[0].kind
     kinds = {option.kind for option in options if option.kind < Kind.FUNCTION} - {Kind.OTHER} or {Kind.OTHER}
     if len(kinds) == 1:
         return kinds.pop()

@@ -8,10 +8,10 @@ from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from autograd_fix.analysis import containers, expressions, names, objects, tensors
+from autograd_fix.analysis import containers, expressions, names, naming, objects, tensors
 from autograd_fix.analysis.conditions import decide
 from autograd_fix.analysis.facts import GRAD_OFF
-from autograd_fix.analysis.values import CONTAINERS, Arguments, Kind, Op, Value
+from autograd_fix.analysis.values import CONTAINERS, Arguments, Grad, Kind, Op, Value
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.tracer import Tracer
@@ -39,7 +39,9 @@ def run_body(tracer: Tracer, body: Sequence[ast.stmt]) -> Exit:
 def assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         frame = tracer.block.frame
-        tracer.write((frame.shared.get(target.id, frame), target.id), tracer.handed_on(Op.BIND, value, target, target.id))
+        tracer.write(
+            (frame.shared.get(target.id, frame), target.id), tracer.handed_on(Op.BIND, value, target, target.id)
+        )
     elif isinstance(target, ast.Tuple | ast.List):
         _unpack(tracer, target.elts, value)
     elif isinstance(target, ast.Attribute):
@@ -60,7 +62,9 @@ def _unpack(tracer: Tracer, targets: list[ast.expr], value: Value) -> None:
             if items is None:
                 rest = containers.copied(tracer, value, Kind.LIST, target)
             else:
-                rest = containers.sequence(tracer, Kind.LIST, target, items[index : len(items) - len(targets) + index + 1])
+                rest = containers.sequence(
+                    tracer, Kind.LIST, target, items[index : len(items) - len(targets) + index + 1]
+                )
             assign(tracer, target.value, rest)
         else:
             key = index if index < star else index - len(targets)
@@ -99,7 +103,9 @@ def _return(tracer: Tracer, node: ast.Return) -> Exit:
 
 def _branch(tracer: Tracer, node: ast.stmt, arms: Sequence[Sequence[ast.stmt]], test: Value | None) -> Exit:
     blocks = [tracer.inner(node, index, test) for index in range(len(arms))]
-    outcomes = [tracer.tentatively(block, partial(run_body, tracer, arm)) for block, arm in zip(blocks, arms, strict=True)]
+    outcomes = [
+        tracer.tentatively(block, partial(run_body, tracer, arm)) for block, arm in zip(blocks, arms, strict=True)
+    ]
     earliest = min(left for left, _ in outcomes)
     tracer.join(node, [writes for left, writes in outcomes if left == earliest])
     tracer.interrupted += [writes for left, writes in outcomes if earliest < left < Exit.RAISE]
@@ -153,7 +159,18 @@ def _loop(tracer: Tracer, node: ast.For | ast.AsyncFor | ast.While) -> None:
         if isinstance(node, ast.While):
             block.subject, _ = decide(tracer, node.test)
         elif iterable:
-            assign(tracer, node.target, containers.item(tracer, iterable, index, node.target) if items else containers.element(tracer, iterable, node.target))
+            item = (
+                containers.item(tracer, iterable, index, node.target)
+                if items
+                else containers.element(tracer, iterable, node.target)
+            )
+            if (
+                item.grad is Grad.UNKNOWN
+                and not naming.is_loss(item.label)
+                and "backward(" in block.frame.module.lines_of(node)
+            ):
+                item.grad = Grad.DATA  # what a training loop runs over
+            assign(tracer, node.target, item)
         count = len(tracer.interrupted)
         run_body(tracer, node.body)
         resume_interrupted(tracer, node, count)

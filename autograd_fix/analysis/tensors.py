@@ -21,14 +21,18 @@ def result_kind(operands: Sequence[Value]) -> Kind:
     if Kind.ARRAY in kinds:
         return Kind.ARRAY
     known = [operand for operand in operands if operand.kind is not Kind.UNKNOWN or not _is_setting(operand)]
-    return Kind.NUMBER if known and all(operand.kind in (Kind.NUMBER, Kind.VALUES) for operand in known) else Kind.UNKNOWN
+    return (
+        Kind.NUMBER if known and all(operand.kind in (Kind.NUMBER, Kind.VALUES) for operand in known) else Kind.UNKNOWN
+    )
 
 
 def _is_setting(value: Value) -> bool:
     return value.grad <= Grad.DATA and value.base.op is Op.OUTSIDE
 
 
-def math(state: State, node: ast.AST, name: str, args: Arguments, library: str = "", *, in_place: bool = False) -> Value:
+def math(
+    state: State, node: ast.AST, name: str, args: Arguments, library: str = "", *, in_place: bool = False
+) -> Value:
     inputs = args.all()
     if name in facts.SHAPED_BY_THE_REST or name in facts.REDUCTIONS - {"max", "min", "dot", "dist"}:
         flows = inputs[:1]
@@ -40,7 +44,9 @@ def math(state: State, node: ast.AST, name: str, args: Arguments, library: str =
     elif library in facts.ARRAY_LIBRARIES:
         kind = Kind.NUMBER if scalar or library == "math" else Kind.ARRAY
     else:
-        items = [item for value in flows for item in (containers.items_of(value) if value.kind in CONTAINERS else [value])]
+        items = [
+            item for value in flows for item in (containers.items_of(value) if value.kind in CONTAINERS else [value])
+        ]
         kind = result_kind(items)
         kind = Kind.NUMBER if kind is Kind.ARRAY and scalar else kind
     value = state.computed(Op.MATH, kind, node, name, inputs, flows)

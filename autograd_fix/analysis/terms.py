@@ -13,7 +13,9 @@ from autograd_fix.analysis.values import CONTAINERS, Grad, Op, Value
 @dataclass
 class Terms:
     dead: list[Value] = field(default_factory=list)
-    sums: dict[Value, list[Value]] = field(default_factory=dict)  # the live values that the loss is linear in, with their summands
+    sums: dict[Value, list[Value]] = field(
+        default_factory=dict
+    )  # the live values that the loss is linear in, with their summands
 
 
 def split(loss: Value, liveness: Liveness) -> Terms:

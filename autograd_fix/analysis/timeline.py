@@ -63,7 +63,14 @@ def statement_in(value: Value, frame: Frame) -> ast.stmt | None:
 def lifted(statement: ast.stmt, frame: Frame, beside: ast.stmt) -> ast.stmt | None:
     """The statement itself or the one around it that stands in the same block as `beside`."""
     siblings = frame.module.siblings(beside)
-    return next((node for node in (statement, *frame.module.ancestors(statement)) if isinstance(node, ast.stmt) and node in siblings), None)
+    return next(
+        (
+            node
+            for node in (statement, *frame.module.ancestors(statement))
+            if isinstance(node, ast.stmt) and node in siblings
+        ),
+        None,
+    )
 
 
 def retains_graph(backward: Value) -> bool:

@@ -7,6 +7,7 @@ runs twice so that its second pass sees what the first one left.
 from __future__ import annotations
 
 import ast
+from enum import Enum
 
 from autograd_fix.analysis import calls, expressions, guesses, names, objects, statements
 from autograd_fix.analysis.classes import Class
@@ -16,19 +17,23 @@ from autograd_fix.analysis.state import State, Writes
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Arguments, Block, Frame, Function, Kind, Op, Value
 
-# Past these, calls are no longer followed. Shallow traces are the many that no backward call leads to.
-DEEP_CALLS, DEEP_VALUES = 10, 25_000
-SHALLOW_CALLS, SHALLOW_VALUES = 3, 1_500
+
+class Reach(Enum):
+    """How far a trace follows calls: their depth, and the values that it may make in them."""
+
+    TRAINING = (10, 12_000)
+    LOSS = (4, 2_000)
+    LOCAL = (2, 400)  # for the many functions that only a rule's trigger leads to; other files are not loaded
 
 
 class Tracer(State):
-    def __init__(self, project: Project, module: Module, *, deep: bool) -> None:
+    def __init__(self, project: Project, module: Module, reach: Reach) -> None:
         frame = Frame(module, module.tree)
         super().__init__(Block(None, frame, module.tree))
         self.project = project
         self.module = module
-        self.deep = deep
-        self.deepest_call, self.most_values = (DEEP_CALLS, DEEP_VALUES) if deep else (SHALLOW_CALLS, SHALLOW_VALUES)
+        self.deep = reach is not Reach.LOCAL
+        self.deepest_call, self.most_values = reach.value
         self.top_blocks = {module: self.block}
         self.classes: dict[ast.ClassDef, Class] = {}
         self.resolving: set[tuple[Module, str]] = set()
@@ -62,16 +67,16 @@ class Tracer(State):
         return self.top_blocks[module]
 
 
-def trace_script(project: Project, module: Module, *, deep: bool = True) -> Trace:
-    tracer = Tracer(project, module, deep=deep)
+def trace_script(project: Project, module: Module, reach: Reach = Reach.TRAINING) -> Trace:
+    tracer = Tracer(project, module, reach)
     tracer.trace.root = tracer.block.frame
     tracer.run(module.tree.body)
     return tracer.trace
 
 
-def trace_function(project: Project, definition: Definition, *, deep: bool) -> Trace:
+def trace_function(project: Project, definition: Definition, reach: Reach = Reach.TRAINING) -> Trace:
     """Trace a function whose caller is out of sight."""
-    tracer = Tracer(project, definition.module, deep=deep)
+    tracer = Tracer(project, definition.module, reach)
     top = tracer.block.frame
     owner = receiver = None
     if definition.owner:

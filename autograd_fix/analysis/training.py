@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 def computes_a_loss(frame: Frame) -> bool:
     if frame.name in ("forward", "__call__"):
-        return bool(frame.owner) and any(naming.is_loss(owner.node.name) for owner in frame.owner.lineage) if frame.owner else False
+        return (
+            bool(frame.owner) and any(naming.is_loss(owner.node.name) for owner in frame.owner.lineage)
+            if frame.owner
+            else False
+        )
     return naming.is_loss(frame.name) and not naming.is_evaluation(frame.name)
 
 

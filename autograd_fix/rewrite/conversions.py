@@ -17,7 +17,13 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 CONSTRUCTOR_DTYPES = {"FloatTensor": "float32", "Tensor": "float32", "DoubleTensor": "float64", "HalfTensor": "float16"}
-DTYPE_METHODS = {"float32": ".float()", "float": ".float()", "float64": ".double()", "double": ".double()", "float16": ".half()"}
+DTYPE_METHODS = {
+    "float32": ".float()",
+    "float": ".float()",
+    "float64": ".double()",
+    "double": ".double()",
+    "float16": ".half()",
+}
 
 
 class Conversions:
@@ -47,7 +53,13 @@ class Conversions:
         is_list = operand.kind in CONTAINERS or (operand.kind is Kind.UNKNOWN and _is_used_as_a_list(cut))
         is_array = cut.library == "numpy"
         text = stacked(editor, operand, self._region, flatten=not is_array) if is_list else editor.text(operand.node)
-        if is_list and isinstance(cut.node, ast.Call) and cut.node.args and len(cut.inputs) == 1 and cut.node.lineno != cut.node.args[0].lineno:
+        if (
+            is_list
+            and isinstance(cut.node, ast.Call)
+            and cut.node.args
+            and len(cut.inputs) == 1
+            and cut.node.lineno != cut.node.args[0].lineno
+        ):
             text = _with_layout(editor, cut.node, text)
         suffix = "" if is_array else self._cast(editor, cut)
         device = cut.args.named.get("device")
@@ -65,7 +77,11 @@ class Conversions:
         dtype = cut.args.named.get("dtype")
         name = last_name(dtype.node) if dtype else CONSTRUCTOR_DTYPES.get(cut.name, "")
         if DTYPE_METHODS.get(name) == ".float()":
-            is_double = any(value.name == "double" or value.label in ("float64", "double") for value in history_of(cut.inputs[0]) if value.kind is Kind.TENSOR)
+            is_double = any(
+                value.name == "double" or value.label in ("float64", "double")
+                for value in history_of(cut.inputs[0])
+                if value.kind is Kind.TENSOR
+            )
             return ".float()" if self._exact or is_double else ""
         if name in DTYPE_METHODS:
             return DTYPE_METHODS[name]
@@ -109,7 +125,13 @@ def stacked(editor: Editor, items: Value, region: dict[Value, None], *, flatten:
     if members and not _holds_tensors(items, region):
         item = editor.fresh_name("item", node)
         return f"{torch}.stack([{torch}.as_tensor({item}, dtype={torch}.get_default_dtype()).reshape(()) for {item} in {editor.text(node)}])"
-    is_sequence = not isinstance(items.base.node, ast.GeneratorExp) and items.base.name not in ("values", "map") and "deque" not in editor.module.text_of(items.identity.node)[:20] if items.identity.module is editor.module else True
+    is_sequence = (
+        not isinstance(items.base.node, ast.GeneratorExp)
+        and items.base.name not in ("values", "map")
+        and "deque" not in editor.module.text_of(items.identity.node)[:20]
+        if items.identity.module is editor.module
+        else True
+    )
     return f"{torch}.stack({editor.text(node) if is_sequence else f'list({editor.text(node)})'}){suffix}"
 
 
@@ -132,8 +154,13 @@ def has_no_dimensions(value: Value) -> bool:
         return made.name == "tolist" or (made.inputs[0].kind not in CONTAINERS and has_no_dimensions(made.inputs[0]))
     if made.kind is Kind.VALUES:
         return True
-    if made.severed and (made.op is Op.MERGE or (made.op is Op.MATH and made.name in ("add", "sub", "mul", "div", "neg", "pow"))):
-        return all(has_no_dimensions(source) if source.severed else source.scalar or not source.is_live for source in made.flows[-8:])
+    if made.severed and (
+        made.op is Op.MERGE or (made.op is Op.MATH and made.name in ("add", "sub", "mul", "div", "neg", "pow"))
+    ):
+        return all(
+            has_no_dimensions(source) if source.severed else source.scalar or not source.is_live
+            for source in made.flows[-8:]
+        )
     return made.scalar
 
 
@@ -145,14 +172,25 @@ def _flattening(members: list[Value], region: dict[Value, None], flatten: bool) 
 
 
 def _leaves(items: Value) -> list[Value]:
-    return [leaf for item in containers.items_of(items) for leaf in (_leaves(item) if item.kind in CONTAINERS else [item])]
+    return [
+        leaf for item in containers.items_of(items) for leaf in (_leaves(item) if item.kind in CONTAINERS else [item])
+    ]
 
 
 def _template(editor: Editor, items: Value, region: dict[Value, None]) -> str:
     """A tensor whose dtype and device the constants take. It is evaluated again, so it has to be a plain name."""
     inside = ast.walk(items.node)
-    live = {value.node for leaf in _leaves(items) if _is_tensor(leaf, region) for value in history_of(leaf) if value.op is Op.READ and (value.kind is Kind.TENSOR or value.is_live) and value.kind not in CONTAINERS}
-    names = sorted((node for node in inside if node in live and isinstance(node, ast.Name | ast.Attribute)), key=lambda node: (node.lineno, node.col_offset))
+    live = {
+        value.node
+        for leaf in _leaves(items)
+        if _is_tensor(leaf, region)
+        for value in history_of(leaf)
+        if value.op is Op.READ and (value.kind is Kind.TENSOR or value.is_live) and value.kind not in CONTAINERS
+    }
+    names = sorted(
+        (node for node in inside if node in live and isinstance(node, ast.Name | ast.Attribute)),
+        key=lambda node: (node.lineno, node.col_offset),
+    )
     return editor.module.text_of(names[0]) if names else ""
 
 
@@ -162,11 +200,20 @@ def _stacked_literal(editor: Editor, items: Value, region: dict[Value, None], li
     if not any(_is_tensor(leaf, region) for leaf in _leaves(items)):
         return f"{make}({editor.text(items.node)})"
     tensors = [item for item in items.inputs if item.kind not in CONTAINERS and _is_tensor(item, region)]
-    unsure = [item for item in tensors if _is_a_number(item, flatten) and not has_no_dimensions(item) and not _is_indexed(item)]
+    unsure = [
+        item
+        for item in tensors
+        if _is_a_number(item, flatten) and not has_no_dimensions(item) and not _is_indexed(item)
+    ]
     for item in items.inputs:
         if item.kind in CONTAINERS:
             nested = isinstance(item.node, ast.List | ast.Tuple) and item.keys is not None
-            editor.replace(item.node, _stacked_literal(editor, item, region, like, flatten) if nested else stacked(editor, item, region, flatten=flatten))
+            editor.replace(
+                item.node,
+                _stacked_literal(editor, item, region, like, flatten)
+                if nested
+                else stacked(editor, item, region, flatten=flatten),
+            )
         elif item not in tensors:
             editor.replace(item.node, f"{make}({editor.text(item.node)})")
         elif item in unsure and (len(unsure) < len(items.inputs)):

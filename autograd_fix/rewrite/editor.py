@@ -57,7 +57,11 @@ class Editor:
         parent = self.module.parents.get(node)
         is_sole_argument = isinstance(parent, ast.Call) and node in parent.args
         text, atom = self.text(node), self.atom(node)
-        if atom != text and not is_sole_argument and self._source[span.start - 1] + self._source[span.end : span.end + 1] == "()":
+        if (
+            atom != text
+            and not is_sole_argument
+            and self._source[span.start - 1] + self._source[span.end : span.end + 1] == "()"
+        ):
             self._change(span.start - 1, span.end + 1, atom + suffix)
         else:
             self.replace(node, atom + suffix)
@@ -87,8 +91,12 @@ class Editor:
         """A name that the function around `near`, or else the file, does not use yet."""
         around = (near, *self.module.ancestors(near)) if near else ()
         function = next((above for above in around if isinstance(above, FunctionNode)), None)
-        taken = set(re.findall(r"\w+", self.module.lines_of(function) if function else self._source)) | set(self.module.bindings)
-        return next(name for name in (wanted, *(f"{wanted}_{n}" for n in range(2, len(taken) + 3))) if name not in taken)
+        taken = set(re.findall(r"\w+", self.module.lines_of(function) if function else self._source)) | set(
+            self.module.bindings
+        )
+        return next(
+            name for name in (wanted, *(f"{wanted}_{n}" for n in range(2, len(taken) + 3))) if name not in taken
+        )
 
     # Statements
 
@@ -108,7 +116,12 @@ class Editor:
         """A statement's lines with its trailing comment, without their indentation."""
         start, end = self._own_lines(statement)
         indent = self.indent(statement)
-        if any(isinstance(node, ast.Constant | ast.JoinedStr) and node.lineno != node.end_lineno and re.search("'''|\"\"\"", self.module.text_of(node)) for node in ast.walk(statement)):
+        if any(
+            isinstance(node, ast.Constant | ast.JoinedStr)
+            and node.lineno != node.end_lineno
+            and re.search("'''|\"\"\"", self.module.text_of(node))
+            for node in ast.walk(statement)
+        ):
             raise NoRepair("moving this statement would change a multi-line string")
         return [line.removeprefix(indent) for line in LINE_END.split(self._between(start, end).rstrip("\r\n"))]
 
@@ -142,7 +155,9 @@ class Editor:
 
     def enclose(self, statements: Sequence[ast.stmt], header: str) -> None:
         step = self.indent_step(statements[0])
-        self.replace_lines(statements, [header, *(step + line if line.strip() else line for line in self.lines_between(statements))])
+        self.replace_lines(
+            statements, [header, *(step + line if line.strip() else line for line in self.lines_between(statements))]
+        )
 
     def is_deleted(self, statement: ast.stmt) -> bool:
         return statement in self._deleted

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def switch_gradients_on(patch: Patch, trace: Trace, region: dict[Value, None]) -> None:
-    blocks = {block.node: block for value in region if value.op in (Op.MATH, Op.CALL) and (block := value.block.grad_off)}
+    blocks = {
+        block.node: block for value in region if value.op in (Op.MATH, Op.CALL) and (block := value.block.grad_off)
+    }
     for node, block in blocks.items():
         editor = patch.at(Site(block.frame.module, node))
         if isinstance(node, FunctionNode):
@@ -35,19 +37,30 @@ def _statements_off_the_path(trace: Trace, block: Block, node: ast.With, region:
         if value.block.grad_off is block and value.op in (Op.MATH, Op.CALL):
             frames = value.frame.stack()
             at = value.node if value.frame is block.frame else frames[frames.index(block.frame) + 1].call
-            statement = next((above for above in (at, *block.frame.module.ancestors(at or node)) if above in node.body), None)
+            statement = next(
+                (above for above in (at, *block.frame.module.ancestors(at or node)) if above in node.body), None
+            )
             if isinstance(statement, ast.stmt) and value.node in on_path:
                 moving.add(statement)
             elif isinstance(statement, ast.stmt) and any(source.is_live for source in value.flows):
                 staying.add(statement)
     if staying & moving:
-        raise NoRepair("one statement in the block computes both the loss and something that should stay without a graph")
+        raise NoRepair(
+            "one statement in the block computes both the loss and something that should stay without a graph"
+        )
     return [statement for statement in node.body if statement in staying]
 
 
 def _leave_block(editor: Editor, node: ast.With, staying: list[ast.stmt]) -> None:
-    managers = [editor.text(item.context_expr) + (f" as {editor.text(item.optional_vars)}" if item.optional_vars else "") for item in node.items]
-    others = [text for item, text in zip(node.items, managers, strict=True) if last_name(item.context_expr) not in GRAD_OFF | {"set_grad_enabled"}]
+    managers = [
+        editor.text(item.context_expr) + (f" as {editor.text(item.optional_vars)}" if item.optional_vars else "")
+        for item in node.items
+    ]
+    others = [
+        text
+        for item, text in zip(node.items, managers, strict=True)
+        if last_name(item.context_expr) not in GRAD_OFF | {"set_grad_enabled"}
+    ]
     step = editor.indent_step(node.body[0])
     lines: list[str] = []
     header: str | None = None

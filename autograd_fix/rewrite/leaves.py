@@ -11,7 +11,11 @@ from autograd_fix.rewrite.editor import Editor
 
 def is_made_inside(leaf: Value, expression: Value) -> bool:
     outer, inner = expression.span, leaf.span
-    return isinstance(leaf.node, ast.Call) and leaf.module is expression.module and outer.start <= inner.start <= inner.end <= outer.end
+    return (
+        isinstance(leaf.node, ast.Call)
+        and leaf.module is expression.module
+        and outer.start <= inner.start <= inner.end <= outer.end
+    )
 
 
 def flag_last(editor: Editor, expression: Value, leaf: Value) -> None:

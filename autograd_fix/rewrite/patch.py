@@ -36,7 +36,9 @@ class Patch:
         revive(self, trace, path, exact=exact)
 
     def edits(self) -> tuple[Edit, ...]:
-        edits = [edit for editor in self._editors.values() for whole in editor.edits() for edit in _minimal(editor, whole)]
+        edits = [
+            edit for editor in self._editors.values() for whole in editor.edits() for edit in _minimal(editor, whole)
+        ]
         if self._editors and not edits:
             raise NoRepair("there is nothing in this code to rewrite")
         return tuple(sorted(edits))
@@ -49,7 +51,9 @@ def _minimal(editor: Editor, edit: Edit) -> list[Edit]:
     offsets = [edit.span.start]
     for token in old:
         offsets.append(offsets[-1] + len(token))
-    changes = [change for change in SequenceMatcher(None, old, new, autojunk=False).get_opcodes() if change[0] != "equal"]
+    changes = [
+        change for change in SequenceMatcher(None, old, new, autojunk=False).get_opcodes() if change[0] != "equal"
+    ]
     if not changes:
         return []
     (_, start, _, new_start, _), (_, _, end, _, new_end) = changes[0], changes[-1]

@@ -35,7 +35,11 @@ class Porter:
             self._builtin(editor, value)
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and not value.library and value.inputs:
             self._method(editor, value, node.func)
-        elif value.name == "getitem" and isinstance(node, ast.Subscript) and "::-" in editor.text(node.slice).replace(" ", ""):
+        elif (
+            value.name == "getitem"
+            and isinstance(node, ast.Subscript)
+            and "::-" in editor.text(node.slice).replace(" ", "")
+        ):
             raise NoRepair(f"torch has no negative slice step, as in {quote(value)}")
 
     def _source(self, operand: Value) -> Value:
@@ -50,12 +54,20 @@ class Porter:
             editor.replace(operand.node, f"{editor.text(like)}.new_tensor({editor.text(operand.node)})")
         else:
             torch = editor.qualified("torch")
-            editor.replace(operand.node, f"{torch}.as_tensor({editor.text(operand.node)}, dtype={torch}.get_default_dtype())")
+            editor.replace(
+                operand.node, f"{torch}.as_tensor({editor.text(operand.node)}, dtype={torch}.get_default_dtype())"
+            )
 
     def _operator(self, editor: Editor, value: Value) -> None:
         left, right = value.inputs[:2]
         for operand, other in ((left, right), (right, left)):
-            is_array = operand.kind is Kind.ARRAY or (operand.kind is Kind.UNKNOWN and other.kind is Kind.ARRAY and not operand.scalar and operand.grad > 1 and self._exact)
+            is_array = operand.kind is Kind.ARRAY or (
+                operand.kind is Kind.UNKNOWN
+                and other.kind is Kind.ARRAY
+                and not operand.scalar
+                and operand.grad > 1
+                and self._exact
+            )
             if operand not in self._region and is_array:
                 if isinstance(value.node, ast.AugAssign) and operand is left:
                     raise NoRepair(f"{quote(value)} writes into a numpy array")
@@ -72,7 +84,10 @@ class Porter:
         if value.name not in ("add", "sub") and not (term.scalar and not term.severed) and term.is_live | term.severed:
             return False
         made = total.alternatives()
-        is_own = all(option.op in (Op.CONSTANT, Op.FRESH) or (option.op is Op.MATH and option.name in ("add", "sub")) for option in made)
+        is_own = all(
+            option.op in (Op.CONSTANT, Op.FRESH) or (option.op is Op.MATH and option.name in ("add", "sub"))
+            for option in made
+        )
         is_flagged = any(option.op is Op.CUT and not option.severed and not option.leaf for option in made)
         starts_as_number = all(option.op is Op.CONSTANT or option.node is value.node for option in made)
         return (is_own or is_flagged) and (starts_as_number or has_no_dimensions(term) or not term.severed)
@@ -92,10 +107,16 @@ class Porter:
             if name == "cpu" and value.in_place is False and self._leads_to_numpy(value):
                 editor.replace(value.node, editor.text(method.value))
         elif name == "astype" and len(value.inputs) == 2:
-            is_double = last_name(value.inputs[1].node) in ("float64", "double", "float") or value.inputs[1].constant == "float64"
+            is_double = (
+                last_name(value.inputs[1].node) in ("float64", "double", "float")
+                or value.inputs[1].constant == "float64"
+            )
             editor.replace(value.node, editor.atom(method.value) + (".double()" if is_double else ".float()"))
         elif name == "transpose" and len(value.inputs) > 1:
-            editor.replace(value.node, syntax.rewrite_call(editor.text(value.node), function=f"{editor.atom(method.value)}.permute"))
+            editor.replace(
+                value.node,
+                syntax.rewrite_call(editor.text(value.node), function=f"{editor.atom(method.value)}.permute"),
+            )
         elif name in twins.ARRAY_METHODS:
             self._call(editor, value, twins.TWINS[f"numpy.{name}"], editor.atom(method.value), is_method=True)
         elif name not in twins.SAME_METHODS:
@@ -122,9 +143,17 @@ class Porter:
         if on_path is None:
             raise NoRepair(f"{called} takes the value in a way that has no torch twin")
         constants = [operand for operand in operands if operand not in self._region and not operand.is_live]
-        if value.name in ("maximum", "minimum") and len(value.inputs) == 2 and len(constants) == 1 and constants[0].kind is Kind.NUMBER:
+        if (
+            value.name in ("maximum", "minimum")
+            and len(value.inputs) == 2
+            and len(constants) == 1
+            and constants[0].kind is Kind.NUMBER
+        ):
             side = "min" if value.name == "maximum" else "max"
-            editor.replace(node, f"{editor.qualified('torch')}.clamp({editor.text(on_path.node)}, {side}={editor.text(constants[0].node)})")
+            editor.replace(
+                node,
+                f"{editor.qualified('torch')}.clamp({editor.text(on_path.node)}, {side}={editor.text(constants[0].node)})",
+            )
             return
         for operand in operands:
             if operand.kind in CONTAINERS and not twin.takes_list and operand not in constants:
@@ -155,7 +184,10 @@ class Porter:
     def _buffer(self, editor: Editor, value: Value) -> None:
         if len(value.inputs) != 1:
             raise NoRepair(f"{quote(value)} makes a numpy array that the gradient would have to pass through")
-        editor.replace(value.node, syntax.rewrite_call(editor.text(value.node), function=f"{editor.qualified('torch')}.{value.name}"))
+        editor.replace(
+            value.node,
+            syntax.rewrite_call(editor.text(value.node), function=f"{editor.qualified('torch')}.{value.name}"),
+        )
 
 
 def _first_operand(value: Value, region: dict[Value, None]) -> Value | None:

@@ -41,7 +41,9 @@ class Adaptation:
             name, operator = editor.text(node), type(parent.op).__name__.lower().replace("mult", "mul")
             required = syntax.required_by(ast.BinOp(parent.target, parent.op, parent.value), parent.value)
             operand = syntax.fitted(editor.text(parent.value), required)
-            editor.replace(parent, f"{name} = {self.template.replace('{}', name)} {SYMBOLS.get(operator, '//')} {operand}")
+            editor.replace(
+                parent, f"{name} = {self.template.replace('{}', name)} {SYMBOLS.get(operator, '//')} {operand}"
+            )
         elif self.template.startswith("{}."):
             editor.append(node, self.template[2:])
         else:
@@ -77,7 +79,9 @@ def _role(value: Value) -> tuple[ast.AST, bool]:
     return value.node, value.op is Op.BIND
 
 
-def _changed(trace: Trace, on_path: set[tuple[ast.AST, bool]], cuts: set[ast.AST], region: dict[Value, None]) -> dict[Value, None]:
+def _changed(
+    trace: Trace, on_path: set[tuple[ast.AST, bool]], cuts: set[ast.AST], region: dict[Value, None]
+) -> dict[Value, None]:
     """The values that the repair turns into live tensors, up to and including the first read off the path."""
     changed: dict[Value, None] = {}
     stops: set[Value] = set()
@@ -105,7 +109,11 @@ def _is_wrappable(read: Value) -> bool:
         parent = read.module.parents.get(read.node)
         return isinstance(parent, ast.AugAssign)
     # An item that a builtin such as `zip` takes out has no code of its own.
-    is_implicit = any(source.base.op is not Op.PACK for source in read.inputs) and read.kind not in CONTAINERS and _holds_many(read)
+    is_implicit = (
+        any(source.base.op is not Op.PACK for source in read.inputs)
+        and read.kind not in CONTAINERS
+        and _holds_many(read)
+    )
     return isinstance(read.node, ast.expr) and not is_implicit
 
 
@@ -114,7 +122,9 @@ def _holds_many(read: Value) -> bool:
     return isinstance(parent, ast.Call) and last_name(parent) in ("zip", "enumerate") and read.node in parent.args
 
 
-def _adapted(trace: Trace, value: Value, changed: dict[Value, None], on_path: set[tuple[ast.AST, bool]]) -> Adaptation | None:
+def _adapted(
+    trace: Trace, value: Value, changed: dict[Value, None], on_path: set[tuple[ast.AST, bool]]
+) -> Adaptation | None:
     if value.op in (Op.BIND, Op.MERGE) or (value.op is Op.READ and not _is_wrappable(value)):
         return None
     if value.kind in CONTAINERS:
@@ -149,7 +159,9 @@ def _may_be_a_plain_number(value: Value) -> bool:
         made = at.base
         if made.op is Op.MERGE:
             return all(sure.get(option.base, False) for option in made.inputs)
-        return made.op is Op.CUT or made.kind is Kind.TENSOR or any(sure.get(source.base, False) for source in made.flows)
+        return (
+            made.op is Op.CUT or made.kind is Kind.TENSOR or any(sure.get(source.base, False) for source in made.flows)
+        )
 
     sure: dict[Value, bool] = {}
     for at in sorted(reachable([value.base], lambda at: [source.base for source in at.flows]), key=lambda at: at.time):
@@ -186,14 +198,20 @@ def _escapes(trace: Trace, container: Value, on_path: set[tuple[ast.AST, bool]])
         is_stored = user.op is Op.PACK and user.in_place and user.identity is not container.identity
         if is_stored and _role(user) not in on_path:
             return True
-        if user.op in (Op.CALL, Op.MATH, Op.CUT, Op.RESULT, Op.DISCRETE) and _role(user) not in on_path and not is_reduced:
+        if (
+            user.op in (Op.CALL, Op.MATH, Op.CUT, Op.RESULT, Op.DISCRETE)
+            and _role(user) not in on_path
+            and not is_reduced
+        ):
             return user.op is not Op.RESULT or _role(container) not in on_path
     return False
 
 
 def _final_users(trace: Trace, container: Value) -> Iterator[Value]:
     for user in trace.users(container):
-        if user.op is Op.MERGE or (user.op is Op.PACK and not user.in_place and isinstance(user.node, ast.Tuple | ast.Dict)):
+        if user.op is Op.MERGE or (
+            user.op is Op.PACK and not user.in_place and isinstance(user.node, ast.Tuple | ast.Dict)
+        ):
             yield from _final_users(trace, user)
         else:
             yield user
@@ -207,7 +225,9 @@ def _container(trace: Trace, value: Value, changed: dict[Value, None]) -> Adapta
     templates = {_template(item) for item in affected if item.kind not in CONTAINERS}
     if len(affected) < len(items) and all(item.kind is Kind.NUMBER for item in items):
         templates = {"float({})"}
-    elif len(affected) < len(items) and templates == {"{}.detach()"} and all(item.kind is Kind.TENSOR for item in items):
+    elif (
+        len(affected) < len(items) and templates == {"{}.detach()"} and all(item.kind is Kind.TENSOR for item in items)
+    ):
         pass
     elif len(affected) < len(items) or len(templates) != 1 or any(item.kind in CONTAINERS for item in items):
         raise NoRepair(f"{quote(value)} is also used whole elsewhere, where its items have to keep their types")
@@ -229,17 +249,29 @@ def _check_other_uses(trace: Trace, changed: dict[Value, None], region: dict[Val
 def _other_callers(trace: Trace, region: dict[Value, None]) -> list[Trace]:
     """Traces of the other code that may call a repaired function or read a repaired attribute."""
     functions = {value.frame for value in region if value.op is not Op.MERGE}
-    names = {frame.name for frame in functions if frame.returns and any(result in region or result.kind in CONTAINERS for result in frame.returns)}
-    names |= {value.label for value in region if value.op in (Op.BIND, Op.READ) and isinstance(value.node, ast.Attribute)}
+    names = {
+        frame.name
+        for frame in functions
+        if frame.returns and any(result in region or result.kind in CONTAINERS for result in frame.returns)
+    }
+    names |= {
+        value.label for value in region if value.op in (Op.BIND, Op.READ) and isinstance(value.node, ast.Attribute)
+    }
     names |= {value.label for value in region if value.op is Op.BIND and value.frame.enclosing is None}
     names |= {value.identity.label for value in region if value.op is Op.PACK and value.in_place}
-    names |= {last_name(value.node.func.value) for value in region if value.in_place and isinstance(value.node, ast.Call) and isinstance(value.node.func, ast.Attribute)}
+    names |= {
+        last_name(value.node.func.value)
+        for value in region
+        if value.in_place and isinstance(value.node, ast.Call) and isinstance(value.node.func, ast.Attribute)
+    }
     names -= {""}
     if not names:
         return []
     project = trace.project
     modules = dict.fromkeys([frame.module for frame in (*functions, trace.root) if frame])
-    modules |= dict.fromkeys(filter(None, (project.load(other) for module in list(modules) for other in project.importers(module.path))))
+    modules |= dict.fromkeys(
+        filter(None, (project.load(other) for module in list(modules) for other in project.importers(module.path)))
+    )
     # A module is called through whatever name holds it.
     mention = re.compile(r"\(" if names & {"forward", "__call__"} else rf"\b(?:{'|'.join(map(re.escape, names))})\b")
     visited = {frame.node for frame in (*trace.frames, trace.root) if frame}
@@ -247,12 +279,18 @@ def _other_callers(trace: Trace, region: dict[Value, None]) -> list[Trace]:
     for module in modules:
         for definition in module.definitions:
             if definition.node not in visited and mention.search(definition.text) and len(found) < MOST_FUNCTIONS:
-                found.append(trace_function(project, definition, deep=True))
+                found.append(trace_function(project, definition))
                 visited |= {frame.node for frame in found[-1].frames}
-        top_level = [item for item in module.tree.body if not isinstance(item, FunctionNode | ast.ClassDef | ast.Import | ast.ImportFrom)]
+        top_level = [
+            item
+            for item in module.tree.body
+            if not isinstance(item, FunctionNode | ast.ClassDef | ast.Import | ast.ImportFrom)
+        ]
         if module.tree not in visited and any(mention.search(module.lines_of(item)) for item in top_level):
             found.append(trace_script(project, module))
-    _check_calls_are_traced(list(modules), [trace, *found], {frame.name for frame in functions} & names - {"forward", "__call__"})
+    _check_calls_are_traced(
+        list(modules), [trace, *found], {frame.name for frame in functions} & names - {"forward", "__call__"}
+    )
     return found
 
 
@@ -260,7 +298,14 @@ def _check_calls_are_traced(modules: list[Module], traces: list[Trace], names: s
     followed = {frame.call for trace in traces for frame in trace.frames}
     for module in modules:
         for node in ast.walk(module.tree) if any(name in module.source.text for name in names) else ():
-            if isinstance(node, ast.Call) and last_name(node.func) in names and node not in followed and "super(" not in module.text_of(node.func):
+            if (
+                isinstance(node, ast.Call)
+                and last_name(node.func) in names
+                and node not in followed
+                and "super(" not in module.text_of(node.func)
+            ):
                 if not any(value.node is node and value.library for trace in traces for value in trace.values):
                     place = module.source.place(module.span(node).start)
-                    raise NoRepair(f"`{last_name(node)}` is also called in {module.path.name}, line {place.line}, in a way that cannot be followed")
+                    raise NoRepair(
+                        f"`{last_name(node)}` is also called in {module.path.name}, line {place.line}, in a way that cannot be followed"
+                    )

@@ -34,7 +34,9 @@ def revive(patch: Patch, trace: Trace, path: CutPath, *, exact: bool) -> None:
     region |= _companions(trace, region)
     nodes = {value.node: value for value in sorted(region, key=lambda value: -value.time) if _is_rewritten(value)}
     conversions, porter = Conversions(patch, region, exact=exact), Porter(patch, region, exact=exact)
-    work: list[tuple[Value, Callable[[], None]]] = [(read, partial(_read_directly, patch, read, name)) for read, name in shortcuts.items()]
+    work: list[tuple[Value, Callable[[], None]]] = [
+        (read, partial(_read_directly, patch, read, name)) for read, name in shortcuts.items()
+    ]
     for value in region:
         if value.op is Op.CUT and value.name != "implicit" and nodes[value.node] is value:
             work.append((value, partial(conversions.remove, value)))
@@ -73,10 +75,15 @@ def _shortcuts(trace: Trace, region: dict[Value, None]) -> dict[Value, str]:
             trip.append(trip[-1].inputs[0])
         origin = trip[-1]
         is_variable = origin.op is Op.READ and isinstance(origin.node, ast.Name) and origin not in region
-        if not (others and is_variable and len(trip) > 2 and origin.frame is read.frame and origin.block is bound.block):
+        if not (
+            others and is_variable and len(trip) > 2 and origin.frame is read.frame and origin.block is bound.block
+        ):
             continue
         rebinds = (value for value in trace.values[origin.time : read.time] if value.op is Op.BIND or value.in_place)
-        if any(value.frame is read.frame and (value.name == origin.name or value.identity is origin.identity) for value in rebinds):
+        if any(
+            value.frame is read.frame and (value.name == origin.name or value.identity is origin.identity)
+            for value in rebinds
+        ):
             continue
         if bound.kind is not Kind.NUMBER or origin.scalar:
             found[read] = origin.name
@@ -102,21 +109,37 @@ def _companions(trace: Trace, region: dict[Value, None]) -> dict[Value, None]:
             if operand not in region and operand.kind is Kind.ARRAY:
                 found |= _array_history(operand)
     nodes = {value.node for value in (*region, *found)}
-    is_shared = any(user.node not in nodes and user.op is Op.READ and not readers.is_harmless(trace, user) for value in found for user in trace.users(value))
+    is_shared = any(
+        user.node not in nodes and user.op is Op.READ and not readers.is_harmless(trace, user)
+        for value in found
+        for user in trace.users(value)
+    )
     return {} if is_shared else found
 
 
 def _array_history(array: Value) -> dict[Value, None]:
     def sources(value: Value) -> list[Value]:
         if value.op is Op.CUT:
-            return [value.inputs[0]] if value.name == "numpy" and value.inputs[0].base.name == "cpu" and value.inputs[0].op is Op.MATH else []
+            return (
+                [value.inputs[0]]
+                if value.name == "numpy" and value.inputs[0].base.name == "cpu" and value.inputs[0].op is Op.MATH
+                else []
+            )
         return [source for source in value.flows if source.kind is Kind.ARRAY] if value.kind is Kind.ARRAY else []
 
     history = reachable([array], sources)
-    ends = [value for value in history if value.kind is Kind.ARRAY and value.op not in (Op.READ, Op.BIND, Op.MERGE, Op.MATH)]
+    ends = [
+        value for value in history if value.kind is Kind.ARRAY and value.op not in (Op.READ, Op.BIND, Op.MERGE, Op.MATH)
+    ]
     is_local = all(value.frame is array.frame and not containers.packs(value) for value in history)
-    is_portable = all(value.op is not Op.MATH or value.name in facts.VIEWS | {"cpu", "getitem", "getattr", "setitem"} for value in history)
-    from_tensors = all(value.name == "numpy" or (value.op is Op.FRESH and value.name in ("zeros", "empty") and value.mutated) for value in ends)
+    is_portable = all(
+        value.op is not Op.MATH or value.name in facts.VIEWS | {"cpu", "getitem", "getattr", "setitem"}
+        for value in history
+    )
+    from_tensors = all(
+        value.name == "numpy" or (value.op is Op.FRESH and value.name in ("zeros", "empty") and value.mutated)
+        for value in ends
+    )
     return history if ends and is_local and is_portable and from_tensors else {}
 
 

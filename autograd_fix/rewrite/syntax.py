@@ -99,5 +99,7 @@ def rewrite_call(
     kept += [cst.Arg(cst.parse_expression(value), cst.Name(name), tight) for name, value in pending.items()]
     if kept and last:
         kept[-1] = kept[-1].with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
-    call = call.with_changes(args=kept, lpar=(), rpar=(), func=cst.parse_expression(function) if function else call.func)
+    call = call.with_changes(
+        args=kept, lpar=(), rpar=(), func=cst.parse_expression(function) if function else call.func
+    )
     return layout.code_for_node(call if kept else call.with_changes(whitespace_before_args=cst.SimpleWhitespace("")))

@@ -29,7 +29,10 @@ TWINS: dict[str, Twin] = {
     **{f"numpy.{name}": Twin(name) for name in ("sum", "mean", "prod", "nansum", "nanmean")},
     **{f"numpy.{name}": Twin(name, takes_list=True) for name in ("stack", "hstack", "vstack", "column_stack")},
     **{f"numpy.linalg.{name}": Twin(f"linalg.{name}") for name in ("norm", "inv", "det", "pinv", "cholesky")},
-    **{f"numpy.fft.{name}": Twin(f"fft.{name}") for name in ("fft", "ifft", "rfft", "irfft", "fft2", "ifft2", "fftshift")},
+    **{
+        f"numpy.fft.{name}": Twin(f"fft.{name}")
+        for name in ("fft", "ifft", "rfft", "irfft", "fft2", "ifft2", "fftshift")
+    },
     **{f"math.{name}": Twin(name) for name in _MATH.split()},
     "numpy.absolute": Twin("abs"),
     "numpy.fabs": Twin("abs"),
