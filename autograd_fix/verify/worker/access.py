@@ -98,7 +98,7 @@ def read_item(run: Run, site: Site, owner: Any, key: Any) -> Any:
         if isinstance(key, str) or (isinstance(key, int) and not owner.is_tensor):
             return _item_of_stand_in(site, owner, key)
         if owner.role == "shape":
-            return (SIZE, SIZE)[key] if isinstance(key, slice) else SIZE
+            return ((SIZE,) * (2 if owner.owner else SIZE))[key] if isinstance(key, slice) else SIZE
         if not is_tensor_like(owner):
             return owner.element(0, distinct=False)
     elif isinstance(owner, dict | nn.ModuleDict) and isinstance(key, StandIn) and key not in owner and len(owner):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import re
 from collections.abc import Iterator
 from types import GeneratorType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -33,6 +34,7 @@ NUMERIC_BUILTINS = frozenset(["float", "int", "sum", "abs", "min", "max", "round
 NUMERIC_LIBRARIES = ("torch", "numpy", "math", "statistics", "random")
 CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 CLIPS = (nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_, nn.utils.clip_grad_norm)
+ARITY = re.compile(r"takes (?:from )?(\d+).* but (\d+) were given|missing (\d+) required positional")
 Args, Keywords = tuple[Any, ...], dict[str, Any]
 
 
@@ -163,8 +165,8 @@ def call(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) -> A
         return _is_instance(run, args[0], Tensor)
     run.seed(name)
     args, kwargs = _on_this_machine(run, args, kwargs)
-    if isinstance(owner, torch.distributions.Distribution):
-        return Operation(run, site, getattr(type(owner), name), name)(owner, *args, **kwargs)
+    if isinstance(owner, torch.distributions.Distribution) and name != "__init__":
+        return Operation(run, site, function.__func__, name)(owner, *args, **kwargs)
     if name == "__init__":
         name = type(owner).__name__
     return Operation(run, site, function, name, numpy=str(library).startswith("numpy"))(*args, **kwargs)
@@ -177,7 +179,18 @@ def _plainly(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) 
     except Exception as error:
         if error is run.signal:
             raise
+        _learn_length(run, args, error)
         return Operation(run, site, function).failed({**dict(enumerate(args)), **kwargs}, error)
+
+
+def _learn_length(run: Run, args: Args, error: Exception) -> None:
+    """`f(*batch)` says how many items the batch has."""
+    owners = [each.owner for each in args if isinstance(each, StandIn) and each.owner is not None]
+    if found := ARITY.search(str(error)):
+        surplus = -int(found[3]) if found[3] else int(found[2]) - int(found[1])
+        for owner in owners:
+            if sum(each is owner for each in owners) == len(owner) > surplus:
+                run.plan.lengths.setdefault(owner.key, len(owner) - surplus)
 
 
 def _module(run: Run, site: Site, module: nn.Module, args: Args, kwargs: Keywords) -> Any:

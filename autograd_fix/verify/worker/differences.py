@@ -58,6 +58,7 @@ class Leaves:
         self.prints: dict[int, str] = {}
         self.artificial: dict[int, Tensor] = {}  # made by the fault or by the repair, so not common to both texts
         self.named_modules: set[int] = set()
+        self.elements = 0
 
     def adopt(self, tensor: Tensor, name: str) -> Tensor:
         self.touch(tensor, name)
@@ -75,6 +76,7 @@ class Leaves:
             for parameter in item.parameters():
                 self.touch(parameter, name)
         elif isinstance(item, Tensor) and item.requires_grad and item.is_leaf and item._base is None:
+            self.elements += 0 if id(item) in self.tensors else item.numel()
             self.tensors[id(item)] = item
             if name:
                 self.names.setdefault(id(item), name)

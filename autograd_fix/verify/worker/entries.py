@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from .failure import Stop
 from .outline import FUNCTIONS, Statement, region_of
-from .program import Site
+from .plan import SIZE
+from .program import Site, collectors
+from .project import is_project_class
 from .replacements import DataParallel, bound
 from .request import GATHER, GRADIENT, HOOK, Scope
 from .standin import StandIn
@@ -27,7 +30,7 @@ def run_entries(run: Run) -> None:
     entries = Entries(run)
     for scope in dict.fromkeys([*before, *run.setting.roots, *after, *run.plan.entries]):
         if scope in run.setting.roots or scope in before or not entries.has_run(scope):
-            entries.enter(scope)
+            entries.enter(scope, times=SIZE if scope in before and scope not in run.setting.roots else 1)
     if run.oracles & {HOOK, GATHER}:
         run.parallel.evaluate_again()
     run.observer.instances(run.instances)
@@ -46,7 +49,7 @@ class Entries:
             for each in self.run.covered
         )
 
-    def enter(self, scope: Scope) -> None:
+    def enter(self, scope: Scope, times: int = 1) -> None:
         run = self.run
         namespace = run.namespace(scope.path)
         if not scope.name:
@@ -65,10 +68,24 @@ class Entries:
         args, kwargs = self._arguments(definition, skips_first=_is_method(definition))
         old = run.task.old.outline(scope.path).definitions[scope.name]
         alternates = any(len(directions) > 1 for directions in run.plan.steered.values())
-        for _ in range(max(run.task.repeats(old), 1 + alternates) if scope in run.setting.roots else 1):
+        for _ in range(max(run.task.repeats(old), 1 + alternates) if scope in run.setting.roots else times):
             run.site = site
+            if scope in run.setting.roots:
+                self._fill_buffers(definition, getattr(function, "__self__", None))
             self._observe(site, scope, run.call_from_library(function, args, kwargs))
         return None
+
+    def _fill_buffers(self, method: Statement, instance: Any) -> None:
+        """Lists that a method reads, and that code out of sight fills, such as an agent's rewards."""
+        old = self.run.task.old.outline(method.path).definitions[method.inner_scope]
+        read = {getattr(node, "attr", "") for each in old.walk() for node in each.nodes}
+        read -= collectors(each for outline in self.run.task.old.outlines.values() for each in outline.statements
+                           if each in self.run.covered or each.twin in self.run.covered or each in set(old.walk()))  # fmt: skip
+        holders = [instance, *vars(instance).values()] if hasattr(instance, "__dict__") else []
+        for holder in (each for each in holders if is_project_class(type(each)) and hasattr(each, "__dict__")):
+            for name, value in vars(holder).items():
+                if name in read and isinstance(value, list | deque) and not value:
+                    value.extend(self.run.stand_in(f"self.{name}"))
 
     def _site(self, statement: Statement) -> Site:
         return self.run.program.sites[self.run.program.site(statement.node, statement)]

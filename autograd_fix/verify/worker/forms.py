@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .outline import operation_name
 from .plan import SIZE, Form, Setting
+from .program import root_name
 from .standin import StandIn, leaves_of
 
 MAX_TRIALS = 40
@@ -90,7 +93,7 @@ def signature(value: Any) -> str:
     return "float" if isinstance(value, np.floating) else type(value).__name__
 
 
-def layer_inputs(layer: Any, batch: int) -> list[Form]:
+def layer_inputs(layer: Any, batch: int, between: tuple[int, ...] = ()) -> list[Form]:
     """The inputs that a real layer takes."""
     if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
         return [Form("index", (batch, SIZE))]
@@ -105,6 +108,8 @@ def layer_inputs(layer: Any, batch: int) -> list[Form]:
     rank = next((rank for rank in (1, 2, 3) if f"{rank}d" in type(layer).__name__), 0)
     if width is None and not rank:
         return []
+    if isinstance(layer, nn.Linear):
+        return [Form("real", (batch, *between, layer.in_features))]
     sides = (8, 32) if rank else (1,)
     return [Form("real", (batch, width or SIZE, *[side] * rank)) for side in sides]
 
@@ -122,6 +127,10 @@ def candidates(
         return [Form("shape"), INT]
     if name in TAKES_SEQUENCE and slot == 0 and not nested:
         return [Form("sequence", (SIZE,))]
+    site = item.run.site
+    if name in FROM_DATA and not nested and site and site.faults and item.run.task.added_calls & TAKES_SEQUENCE:
+        item.run.plan.guessed_single = True
+        return [Form("singles", (SIZE,))]
     if isinstance(slot, str) and (role in ("count", "rate") or slot in ("dim", "axis", "bias", "reduction", "mode")):
         return [*([INT, FLOAT] if role == "count" else [FLOAT, INT] if role == "rate" else []), OMITTED]
     is_layer = isinstance(getattr(nn, name, None), type) and name != "Parameter" and not isinstance(peers[0], nn.Module)
@@ -147,7 +156,9 @@ def _tensors(item: StandIn, name: str, slot: int | str, nested: bool, peers: lis
     if name in SINGLE_VALUE or (item.role == "loss" and name not in ("mean", "sum")):
         first = [Form(kind, (1, 1) if item.batch == 1 and item.role != "loss" else ())]
     else:
-        first = layer_inputs(peers[0], batch) if slot == 0 and isinstance(peers[0], nn.Module) else []
+        first = (
+            layer_inputs(peers[0], batch, setting.shape[1:-1]) if slot == 0 and isinstance(peers[0], nn.Module) else []
+        )
     if name in TAKES_CLASSES and slot in (1, "target"):
         first = [Form("index", shape[:1] + shape[2:]) for shape in [*others, (SIZE,)]]
     elif name in TAKES_CLASSES:
@@ -160,10 +171,43 @@ def _tensors(item: StandIn, name: str, slot: int | str, nested: bool, peers: lis
     elif name in ("MatMult", "matmul", "mm", "bmm") and others and others[0]:
         first = [Form(kind, (batch, others[0][-2:][0]) if slot == 0 else (others[0][-1], SIZE))]
     usual = (batch, *setting.shape[1:]) if setting.shape else ()
+    site = item.run.site
+    if site and "unsqueeze" in site.statement.called and item.code is None and _gets_a_batch_axis(site.statement.nodes):
+        usual = setting.shape[1:]
+    kind = used_as(item) or kind
+    if name == "Subscript" and slot == 0 and isinstance(peers[1], tuple):
+        rank = sum(part is not None and part is not Ellipsis for part in peers[1])
+        usual = (SIZE,) * rank if item.role == "mask" or len(usual) < rank else usual
+    elif kind == "index":
+        usual = usual[:-1] or usual
     shapes = [*(shape for shape in others if shape), usual, *[(SIZE,) * rank for rank in (2, 3, 4, 1, 0)]]
     forms = [*first, *(Form(kind, shape) for shape in shapes), Form("unit", shapes[0])]
     forms += [Form(whole, shape) for shape in (shapes[0], (SIZE,)) for whole in ("index", "mask")]
     return list(dict.fromkeys(forms))
+
+
+def used_as(item: StandIn) -> str:
+    """The kind of tensor that the code takes this name for further on: a mask, or class indices."""
+    is_computed = item.code is not None and item.code.requires_grad
+    return "" if is_computed else item.run.task.kinds.get(item.name.rpartition(".")[2], "")
+
+
+def kinds_by_use(nodes: Iterable[ast.AST]) -> dict[str, str]:
+    kinds = {}
+    for node in nodes:
+        name, args = operation_name(node), getattr(node, "args", None)
+        if isinstance(node, ast.UnaryOp) and name == "Invert":
+            kinds[root_name(node.operand)] = "mask"
+        elif isinstance(node, ast.Call) and args and name in TAKES_MASKS:
+            kinds[root_name(args[0])] = "mask"
+        elif isinstance(node, ast.Call) and args and len(args) > 1 and name in TAKES_CLASSES:
+            kinds[root_name(args[1])] = "index"
+    return kinds
+
+
+def _gets_a_batch_axis(nodes: list[ast.AST]) -> bool:
+    calls = (node for node in nodes if isinstance(node, ast.Call) and operation_name(node) == "unsqueeze")
+    return any(getattr(argument, "value", None) == 0 for call in calls for argument in call.args)
 
 
 def trials(options: list[list[Form]]) -> Iterator[tuple[Form, ...]]:
@@ -186,6 +230,9 @@ def render(item: StandIn, form: Form, as_array: bool) -> Any:
     if form.is_tensor:
         tensor = item.tensor(form)
         return tensor.cpu().numpy() if as_array and not tensor.requires_grad else tensor
+    if form.kind == "singles":
+        values = item.tensor(Form("real", form.shape))
+        return list(values[:, None] if item.run.setting.other_single else values)
     if form.kind == "sequence":
         parts = [item.element(index, distinct=False) for index in range(form.shape[0])]
         return [render(part, part.form or Form("real", (SIZE,)), as_array) for part in parts]

@@ -130,6 +130,12 @@ def _rows(before: Firing, after: Firing, error: BaseException | None) -> list[tu
     return rows
 
 
+def has_slope(trial: Trial, index: int) -> bool:
+    measured = _slopes(trial, trial.task.old)
+    slopes = measured[1][index : index + 1] if measured else []
+    return any(abs(slope.value) > 10 * slope.tolerance for slope in slopes)
+
+
 def lost_gradient(trial: Trial) -> tuple[str, str, str] | None:
     """Evidence from the old code alone: a loss that moves with the weights more than its gradient says."""
     measured = _slopes(trial, trial.task.old)

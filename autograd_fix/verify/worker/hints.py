@@ -12,8 +12,8 @@ SETTINGS = frozenset(["args", "cfg", "config", "conf", "opt", "opts", "options",
 LAST_WORDS = {
     "device": "device gpu",
     "dtype": "dtype",
-    "shape": "shape",
-    "count": "size dim dims len length count epoch epochs step steps iter iters iteration iterations idx index i j k n "
+    "shape": "shape sizes dims widths",
+    "count": "size dim len length count epoch epochs step steps iter iters iteration iterations idx index i j k n "
     "width height depth channels classes hidden_size units rank seed interval freq frequency every rounds episodes "
     "accumulate accum accumulation horizon nz ngf ndf nc nhid ninp ntoken ntokens nlayers nhead bptt stride padding "
     "vocab period updates",

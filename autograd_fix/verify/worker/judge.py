@@ -21,8 +21,15 @@ from .snippets import snippets
 from .task import Task
 from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Trial
 
-GUESSES = [("real", (SIZE, SIZE)), ("unit", (SIZE, SIZE)), ("unit", ()), ("real", (SIZE,)), ("real", (SIZE,) * 4)]
-WIDE_SECONDS = 4.0
+GUESSES = [
+    ("real", (SIZE, SIZE)),
+    ("unit", (SIZE, SIZE)),
+    ("unit", ()),
+    ("real", (SIZE,)),
+    ("real", (SIZE,) * 3),
+    ("real", (SIZE,) * 4),
+]
+WIDE_SECONDS = 6.0
 TOTAL_SECONDS = 15.0
 
 
@@ -46,30 +53,38 @@ def _settings(task: Task) -> Iterator[Setting]:
     starts = list(task.starts())
     replicas = 2 if task.oracles & {HOOK, GATHER} else 1
     slices = [*((roots, False) for roots in starts), (starts[-1], True)]
-    for guesses in (GUESSES[:2], GUESSES[2:]):
-        for roots, narrow in slices:
-            for kind, shape in guesses:
-                yield Setting(roots, narrow, shape, kind, replicas=replicas)
-        if GRADIENT in task.oracles:
-            yield Setting(starts[-1], True, guesses[0][1], "unit", is_generous=True, replicas=replicas)
+    if task.only_converts:
+        # Such a repair does not depend on shapes, so costly layers and long rollouts add nothing to the evidence.
+        yield from (Setting(roots, narrow, is_hasty=not narrow) for roots, narrow in slices)
+        yield from (Setting(starts[-1], True, shape, kind) for kind, shape in GUESSES[1:3])
+        yield Setting(starts[-1], True, kind="unit", is_generous=True)
+    for roots, narrow in slices:
+        yield from (Setting(roots, narrow, shape, kind, replicas=replicas) for kind, shape in GUESSES)
+    if GRADIENT in task.oracles:
+        yield from (Setting(starts[-1], True, shape, "unit", is_generous=True) for shape in ((SIZE, SIZE), ()))
 
 
 def _search(task: Task, device: torch.device) -> tuple[Outcome, Trial]:
     check = oracles.judge if task.request.new else oracles.reproduce
     started, tried = time.process_time(), []
     slow: set[Any] = set()
-    for setting in _settings(task):
+    for setting in dict.fromkeys(_settings(task)):
         spent = time.process_time() - started
-        if tried and (spent > TOTAL_SECONDS or (setting.roots, setting.narrow) in slow):
+        if tried and (
+            spent > TOTAL_SECONDS or (not setting.narrow and (setting.roots in slow or spent > WIDE_SECONDS))
+        ):
             continue
         trial = Trial(task, setting, device)
         outcome = check(trial)
         if outcome.verdict == VERIFIED:
             return _confirmed(outcome, trial)
+        if outcome.verdict == REJECTED and setting.replicas > 1 and trial.reference and trial.reference.parallel.calls:
+            if oracles.judge(Trial(task, replace(setting, replicas=1), device)).verdict == VERIFIED:
+                outcome = replace(outcome, reason=f"it works on one device, but on two replicas {outcome.reason}")
         if outcome.verdict == REJECTED or outcome.progress >= 6:
             return outcome, trial
         if time.process_time() - started - spent > WIDE_SECONDS / 2 and not setting.narrow:
-            slow.add((setting.roots, setting.narrow))
+            slow.add(setting.roots)
         tried.append((outcome, trial))
     return max(tried, key=lambda pair: pair[0].progress)
 

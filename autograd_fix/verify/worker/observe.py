@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,7 +88,8 @@ class Observer:
 
     def instances(self, instances: Iterable[Any]) -> None:
         for instance in instances:
-            if is_project_class(type(instance)):
+            is_record = isinstance(instance, tuple | torch.distributions.Distribution) or is_dataclass(instance)
+            if is_project_class(type(instance)) and not is_record:
                 self.note(f"`{type(instance).__name__}`", instance, is_optional=True)
 
     def copy(self, value: Any, depth: int = 5) -> Value:

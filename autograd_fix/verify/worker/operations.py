@@ -38,9 +38,10 @@ class Operation:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         operands: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        if any(isinstance(item, StandIn) for item in leaves_of(operands)):
+        unsettled = None
+        if StandIn in map(type, leaves_of(operands)):
             operands = mapped(operands, self._settled)
-        unsettled = self._unsettled(operands)
+            unsettled = self._unsettled(operands)
         try:
             result = self._search(operands, unsettled) if unsettled else self._apply(operands)
         except Exception as error:
@@ -74,7 +75,10 @@ class Operation:
         args = [value for slot, value in operands.items() if isinstance(slot, int)]
         self._refuse_if_huge(args)
         for item in leaves_of(operands):
-            self.run.leaves.touch(item, self.site.subject if isinstance(item, nn.Module) else "")
+            if isinstance(item, Tensor):
+                self.run.leaves.touch(item)
+            elif isinstance(item, nn.Module):
+                self.run.leaves.touch(item, self.site.subject)
         return self.function(*args, **{slot: value for slot, value in operands.items() if isinstance(slot, str)})
 
     def _refuse_if_huge(self, args: list[Any]) -> None:
@@ -121,10 +125,13 @@ class Operation:
             retry = run.forgiveness.retry(site, error)
             if retry:
                 return retry(lambda changed: self._apply(mapped(changed, self._settled)), operands)
-            key = f"autograd {self.name} in {site.statement.key}"
+            key = exact = f"autograd {self.name} in {site.statement.key}"
         else:
             key = self._key(operands)
-        run.excuse(key, site, error)
+            precisions = sorted({str(item.dtype) for item in leaves_of(operands) if isinstance(item, Tensor)})
+            exact = key if run.mode.double else f"{key} {precisions}"
+        run.excuse(exact, site, error, operation=self.name)
+        run.plan.excused.setdefault(key, site.statement.place)
         if (self.name.endswith("_") or self.name == "from_numpy") and isinstance(operands.get(0), Tensor):
             return operands[0]
         key = f"{self.name}<{zlib.crc32(key.encode())}>()"
@@ -156,7 +163,7 @@ class Operation:
         return None
 
 
-def stop_for(run: Run, site: Site, error: BaseException) -> Stop:
-    excused_alike = any(key.startswith(f"{site.name}(") for key in run.plan.excused)
+def stop_for(run: Run, site: Site, error: BaseException, operation: str) -> Stop:
+    excused_alike = any(key.startswith(f"{operation}(") for key in run.plan.excused)
     is_doubtful = isinstance(error, MemoryError | RecursionError) or (excused_alike and not is_autograd_error(error))
     return Stop(summary(error), site, is_doubtful=is_doubtful or "allocate memory" in str(error))

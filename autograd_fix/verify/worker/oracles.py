@@ -34,7 +34,7 @@ def judge(trial: Trial) -> Outcome:
     reference, repaired = trial.reference, trial.repaired
     assert reference and repaired
     if stop := repaired.stopped:
-        had_no_weights = "does not require grad" in stop.reason and not reference.leaves.natural()
+        had_no_weights = "does not require grad" in stop.reason and not _had_slope(trial)
         verdict = INCONCLUSIVE if stop.is_doubtful or had_no_weights else REJECTED
         return Outcome(verdict, f"the new code fails: {stop}", [("the code", "", f"raises {stop.reason}")], progress=2)
     if doubts := [*reference.doubts, *repaired.doubts]:
@@ -50,6 +50,14 @@ def judge(trial: Trial) -> Outcome:
         values = (f"{run.training.firings[0].value:.4g}" for run in (reference, repaired))
         rows.insert(0, ("loss", *values))  # type: ignore[arg-type]
     return Outcome(VERIFIED, rows=rows, reproduced=True)
+
+
+def _had_slope(trial: Trial) -> bool:
+    """Whether, on these stand-ins, there was a gradient to be had where the new code found none."""
+    assert trial.repaired
+    if GRADIENT not in trial.task.oracles or not trial.repaired.training.firings:
+        return True
+    return gradient_oracle.has_slope(trial, len(trial.repaired.training.firings) - 1)
 
 
 def _shown_fault(trial: Trial, oracle: str) -> tuple[str, str, str] | None:

@@ -13,7 +13,9 @@ SIZE = 4  # every unknown dimension, because square shapes fit most code
 class Form(NamedTuple):
     """What a stand-in turns into."""
 
-    kind: str  # real, unit, index or mask for a tensor; or int, float, shape, sequence, device, dtype, omitted
+    # For a tensor: real, unit, index or mask. Otherwise int, float, shape, device, dtype, omitted, sequence, or
+    # singles for a list of one-element tensors.
+    kind: str
     shape: tuple[int, ...] = ()
 
     @property
@@ -30,6 +32,7 @@ class Setting:
     shape: tuple[int, ...] = (SIZE, SIZE)
     kind: str = "real"
     is_generous: bool = False  # a gradient may start at any input, and not only where a claim says
+    is_hasty: bool = False  # gives up on costly code, so that a narrower slice is tried first
     other_single: bool = False  # the second plausible shape for one-element tensors
     replicas: int = 1
 
@@ -40,6 +43,7 @@ class Plan:
 
     forms: dict[str, Form] = field(default_factory=dict)
     excused: dict[str, str] = field(default_factory=dict)  # failures of the old code on stand-ins, and where
+    lengths: dict[str, int] = field(default_factory=dict)  # of stand-ins that are spread into arguments
     live: set[str] = field(default_factory=set)  # stand-ins where a gradient starts
     inputs: set[str] = field(default_factory=set)  # stand-ins that the code itself makes into leaves
     optimizers: set[str] = field(default_factory=set)
@@ -51,7 +55,16 @@ class Plan:
     hoisted_are_frozen: bool = False
 
     def size(self) -> int:
-        parts = (self.forms, self.excused, self.live, self.inputs, self.optimizers, self.free, self.entries)
+        parts = (
+            self.forms,
+            self.lengths,
+            self.excused,
+            self.live,
+            self.inputs,
+            self.optimizers,
+            self.free,
+            self.entries,
+        )
         return sum(map(len, parts)) + sum(map(len, self.steered.values())) + self.hoisted_are_frozen
 
 

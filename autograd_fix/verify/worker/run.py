@@ -35,6 +35,8 @@ from .training import Training
 
 MAX_STATEMENTS = 20_000
 MAX_SECONDS = 3.0
+HASTY_STATEMENTS = 400
+HASTY_ELEMENTS = 200_000
 
 
 class Run:
@@ -101,6 +103,10 @@ class Run:
         if self.count("statements") > MAX_STATEMENTS or time.process_time() > self._deadline:
             self.stopped = Stop("it takes too long", site, is_doubtful=True)
             raise self.stopped
+        if self.setting.is_hasty and self.mode.learns:
+            if self._counts["statements"] > HASTY_STATEMENTS or self.leaves.elements > HASTY_ELEMENTS:
+                self.stopped = Stop("it is costly", site, is_doubtful=True)
+                raise self.stopped
         statement = site.statement
         if self.setting.narrow and self.task.is_cut_out(statement, self.setting):
             return False
@@ -110,7 +116,14 @@ class Run:
         return True
 
     def excuse(
-        self, key: str, site: Site, error: BaseException, *, is_essential: bool | None = None, is_noted: bool = True
+        self,
+        key: str,
+        site: Site,
+        error: BaseException,
+        *,
+        is_essential: bool | None = None,
+        is_noted: bool = True,
+        operation: str = "",
     ) -> None:
         """Lets a failure pass if the old code had it too, away from the repair. Otherwise the run ends."""
         if self.stopped:
@@ -125,7 +138,7 @@ class Run:
         if self.program is self.task.new and _is_handled(site.statement):
             self.signal = error
             raise error
-        self.stopped = stop_for(self, site, error)
+        self.stopped = stop_for(self, site, error, operation or site.name)
         raise self.stopped
 
     def count(self, label: str) -> int:
@@ -194,7 +207,7 @@ class Run:
         if value.is_named:
             return value
         role = role_of(name.rpartition(".")[2])
-        if value.code is None and value.key.endswith("()") and value.wrapped is None and role in ("model", "object"):
+        if value.is_instance and role in ("model", "object"):
             value = StandIn(self, f"{name} = {value.key}", name)  # two networks of one class are two networks
         value.name, value.is_named = name, True
         if role and not (value.code is not None and role in ("count", "model", "object", "settings")):

@@ -20,7 +20,7 @@ from .operations import Operation
 from .outline import CUTS
 from .plan import SIZE, Form
 from .program import Site
-from .replacements import Optimizer
+from .replacements import Layer, Optimizer
 from .request import DISCARDED, GRADIENT
 from .standin import StandIn, leaves_of
 
@@ -177,6 +177,7 @@ class Runtime:
     def _fit(self, site: Site, target: ast.AST, value: Any) -> Any:
         """Gives a value the structure of its target, and stand-ins the names that they are bound to."""
         if not isinstance(target, ast.Tuple | ast.List):
+            value = value.stand_in if isinstance(value, Layer) else value
             if isinstance(value, StandIn | Optimizer) and isinstance(target, ast.Name | ast.Attribute):
                 return self.run.christen(value, ast.unparse(target))
             return value

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 CODE_SIZE = 8
 FOLD_WIDTH = 256
+CONTAINERS = (list, tuple, dict)
 
 
 @lru_cache(maxsize=4096)
@@ -34,7 +35,8 @@ def _uniform(seed: str, count: int) -> Any:
 def noise(seed: str, shape: tuple[int, ...], like: Tensor | None = None) -> Tensor:
     """Values in (-1, 1) that depend on nothing but the seed."""
     count = math.prod(shape)
-    values = np.resize(_uniform(seed, min(count, 4093)), shape)
+    values = _uniform(seed, min(count, 4093))
+    values = values.reshape(shape) if len(values) == count else np.resize(values, shape)
     if like is not None:
         return torch.tensor(values, dtype=like.dtype, device=like.device)
     return torch.tensor(values, dtype=torch.get_default_dtype())
@@ -49,16 +51,22 @@ def fold(tensor: Tensor, seed: str) -> Tensor:
     return noise(seed, (CODE_SIZE, len(flat))) @ flat / math.sqrt(count)
 
 
-def leaves_of(value: Any, depth: int = 4) -> Iterator[Any]:
+def leaves_of(value: Any, depth: int = 4) -> list[Any]:
     """The items of nested containers."""
-    if isinstance(value, list | tuple | dict) and depth:
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves_of(item, depth - 1)
-    else:
-        yield value
+    if not isinstance(value, CONTAINERS) or not depth:
+        return [value]
+    found = []
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, CONTAINERS):
+            found += leaves_of(item, depth - 1)
+        else:
+            found.append(item)
+    return found
 
 
 def mapped(value: Any, function: Any) -> Any:
+    if isinstance(value, CONTAINERS) and not value:
+        return value
     if isinstance(value, dict):
         return {key: mapped(item, function) for key, item in value.items()}
     if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
@@ -100,6 +108,7 @@ class StandIn:
         self.wrapped: Any = None  # the iterable behind a progress bar
         self.is_named = False
         self.is_frozen = False
+        self.is_instance = False  # made by a call of a class or a factory
         self.value: Tensor | None = None
 
     @property
@@ -152,11 +161,12 @@ class StandIn:
         return [self.element(index, distinct=True) for index in range(count)]
 
     def tensor(self, form: Form) -> Tensor:
-        if self.value is not None and form == self.form:
+        is_own = self.form in (form, Form("singles", form.shape))
+        if self.value is not None and is_own:
             return self.value
         with torch.inference_mode(False), torch.enable_grad():
             value = self._build(form)
-        if form == self.form:
+        if is_own:
             self.value = value
         return value
 
@@ -189,6 +199,9 @@ class StandIn:
             return self.tensor(form)
         if form.kind in ("int", "float"):
             return self.number()
+        if form.kind == "singles":
+            values = self.tensor(Form("real", form.shape))
+            return list(values[:, None] if self.run.setting.other_single else values)
         if form.kind == "sequence":
             return [each.settled() if isinstance(each, StandIn) else each for each in self.elements(form.shape[0])]
         return self
@@ -226,7 +239,7 @@ class StandIn:
     def __iter__(self) -> Iterator[Any]:
         if self.wrapped is not None:
             return iter(self.wrapped)
-        if self.is_tensor and self.settled().dim():
+        if (self.is_tensor and self.settled().dim()) or (self.form and self.form.kind == "singles"):
             return iter(self.settled())
         if self.code is not None:
             return iter(self.elements(len(self)))
@@ -236,7 +249,7 @@ class StandIn:
         return self.element(self.run.count(f"next {self.seed}"), distinct=False)
 
     def __len__(self) -> int:
-        return self.form.shape[0] if self.form and self.form.shape else SIZE
+        return self.form.shape[0] if self.form and self.form.shape else self.run.plan.lengths.get(self.key, SIZE)
 
     def __getitem__(self, index: Any) -> Any:
         return self.element(index if isinstance(index, int | str) else 0, distinct=False)
@@ -288,14 +301,14 @@ def encode(run: Run, seed: str, inputs: Any) -> tuple[Tensor | None, int | None]
             batch = len(item)
         run.leaves.touch(item)
         if item.is_floating_point():
-            item = item.nan_to_num(0.0, 9.0, -9.0)
+            item = torch.where(item.isfinite(), item, 0.0)
         part = fold(item, f"{seed} {position}").asinh()
         total = part if total is None else total + part
     return total, batch
 
 
 def with_weight(code: Tensor | None, weight: Tensor) -> Tensor:
-    return weight.sin() if code is None else code * (1 + weight / 2) + weight
+    return weight.sin() if code is None else code + (code * weight).sin() + weight
 
 
 def _numbers(run: Run, inputs: Any) -> Iterator[Tensor]:

@@ -129,6 +129,7 @@ def _result(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Keywords)
         run.plan.live.add(key)
     if is_class or site.is_discarded:
         result = StandIn(run, key, name)
+        result.is_instance = True
         result.role = "object" if is_class and result.role not in ("model", "loss") else result.role
         return result
     extras: list[Any] = [callee.code] if callee.code is not None else []
@@ -148,6 +149,7 @@ def _result(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Keywords)
         run, key, f"{callee.name}()", seed=seed, code=None if is_settings or not _carries(code, inputs) else code
     )
     result.batch = batch if batch and batch <= 256 else None
+    result.is_instance = result.code is None and name not in (*PROGRESS_BARS, "trange")
     result.is_frozen = not run.has_weight(key) or callee.origin in GRAPHLESS_LIBRARIES
     result.role = (
         "settings"

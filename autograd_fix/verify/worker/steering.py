@@ -78,6 +78,8 @@ class Steering:
             limit = 3 if size is not None and size > LONG_LOOP and (counts or size > MAX_ITERATIONS) else MAX_ITERATIONS
         taken = self.taken.setdefault(statement.key, set()) if is_statement else set()
         is_empty = True
+        if is_statement and self._limit(statement) and self.run.oracles != {GRADIENT}:
+            items = itertools.cycle(items)  # some faults show only from the second step on
         for item in itertools.islice(items, limit):
             is_empty = False
             taken.add(True)

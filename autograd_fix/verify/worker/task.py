@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .outline import DEFINITIONS, FUNCTIONS, IMPORTS, Statement, mark_changes, region_of
+from .forms import kinds_by_use
+from .outline import CUTS, DEFINITIONS, FUNCTIONS, IMPORTS, Statement, mark_changes, region_of
 from .plan import Setting
 from .program import BACKWARD_CALLS, Program, collectors, training_depth
 from .request import CARRIED, DISCARDED, EMPTY, GRADIENT, RAISES, TRAINED, Region, Request, Scope
@@ -69,6 +70,23 @@ class Task:
             (path, name): collectors(each for each in self.old.outline(path).statements if each.scope == name)
             for path, name in scopes
         }
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        outlines = (self.old.outline(path) for path in self.request.old)
+        return kinds_by_use(node for outline in outlines for each in outline.statements for node in each.nodes)
+
+    @cached_property
+    def added_calls(self) -> set[str]:
+        old, new = ({name for each in side.changed for name in each.called} for side in (self.old, self.new))
+        return new - old
+
+    @cached_property
+    def only_converts(self) -> bool:
+        """Whether the repair does no more than add and drop cuts of single values."""
+        changed = {name for path in self.request.old for name in self.old.outline(path).changed_operations}
+        syntax = {"Constant", "keyword", "Load", "Name", "Attribute"}
+        return self.oracles == {GRADIENT} and changed <= CUTS | syntax
 
     def expects_error(self, run: Run) -> bool:
         """Whether a failing backward call is the fault itself, to be recorded and passed over."""

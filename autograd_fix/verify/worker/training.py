@@ -60,16 +60,19 @@ class Training:
             return given.parameters()
         return [tensor for item in given for tensor in self.tensors(item)] if hasattr(given, "__iter__") else []
 
-    def parameters_of(self, optimizer: Any) -> list[Tensor]:
+    def parameters_of(self, optimizer: Any, *, is_certain: bool = False) -> list[Tensor]:
+        """A stand-in optimizer has the weights that its name points to, or else all that no real one has."""
         if isinstance(optimizer, Optimizer):
             return optimizer.parameters()
         self.run.plan.optimizers.add(optimizer.key)
         taken = {id(each) for other in self.optimizers for each in other.parameters()}
         leaves = self.run.leaves
         free = [each for each in leaves.natural() if isinstance(each, nn.Parameter) and id(each) not in taken]
-        if len(self.run.plan.optimizers) > 1 and (marks := initials(optimizer.name)):
-            return [each for each in free if marks & initials(leaves.names.get(id(each), ""))] or free
-        return free
+        if len(self.run.plan.optimizers) == 1:
+            return free
+        marks = initials(optimizer.name)
+        own = [each for each in free if marks & initials(leaves.names.get(id(each), ""))]
+        return own if own or is_certain else free
 
     def backward(self, site: Site, tensors: Any = None, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
         gradient = kwargs.get("grad_tensors", gradient)
@@ -110,6 +113,8 @@ class Training:
     def _use(self, site: Site, loss: Any, gradient: Any, *, retain: bool, is_call: bool, deposits: bool = True) -> None:
         run = self.run
         self.losses += leaves_of(loss)
+        for item in leaves_of(loss):
+            run.leaves.touch(item)
         total, size = self._total(site, loss, gradient, is_call)
         firing = Firing(site, float(total.detach()) / self.scale, size)
         self.firings.append(firing)
@@ -235,7 +240,9 @@ class Training:
             gradients = [each.grad for each in applied if id(each) not in self.run.leaves.artificial]
             self.run.observer.note(f"the steps of {name}", _summed(gradients) if is_compared else None)
             with torch.no_grad():
-                for parameter in applied:
+                for parameter in (
+                    each for each in self.parameters_of(optimizer, is_certain=True) if each.grad is not None
+                ):
                     parameter.add_(0)  # as a real step does, this makes older graphs stale
         return loss
 
