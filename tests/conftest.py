@@ -39,3 +39,42 @@ def write_files(tmp_path, monkeypatch):
         return tmp_path
 
     return write
+
+
+@pytest.fixture
+def broken():
+    """A program with one safe finding, item-in-loss, at line 6, column 19."""
+    return (
+        "import torch\n"
+        "\n"
+        "\n"
+        "def train(model, x, y, optimizer):\n"
+        "    out = model(x)\n"
+        "    penalty = 2 * out.abs().mean().item()\n"
+        "    loss = torch.nn.functional.mse_loss(out, y) + penalty\n"
+        "    optimizer.zero_grad()\n"
+        "    loss.backward()\n"
+        "    optimizer.step()\n"
+    )
+
+
+@pytest.fixture
+def split_program():
+    """A program whose one repair edits both of its files."""
+    return {
+        "losses.py": "def spread(out):\n    return out.var().item()\n",
+        "train.py": (
+            "import torch\n"
+            "from losses import spread\n"
+            "\n"
+            "\n"
+            "def train(model, x, y, optimizer, history):\n"
+            "    out = model(x)\n"
+            "    term = spread(out)\n"
+            "    loss = torch.nn.functional.mse_loss(out, y) + term\n"
+            "    optimizer.zero_grad()\n"
+            "    loss.backward()\n"
+            "    optimizer.step()\n"
+            "    history.append(term)\n"
+        ),
+    }

@@ -91,8 +91,10 @@ class ApplyRun:
         for result in report.findings:
             if result.verification and result.verification.snippets:
                 name = re.sub(r"[^\w.]+", "-", position(result.location).replace("../", ""))
+                # The scripts hold the mistake on purpose, and a later run should not take them for the user's code.
+                files = replace(result.verification, snippets=(*result.verification.snippets, (".gitignore", "*\n")))
                 try:
-                    save_snippets(self.snippet_folder / f"{name[-150:]}-{result.rule}", result.verification)
+                    save_snippets(self.snippet_folder / f"{name[-150:]}-{result.rule}", files)
                 except SourceError as error:
                     return replace(report, errors=(*report.errors, FileError(error.path, error.cause)))
                 saved += 1

@@ -41,7 +41,7 @@ def plain_check(arguments: Sequence[str]) -> Request | None:
         if word == "-" or not word.startswith("-"):
             request.paths.append(word)
             continue
-        option, equals, value = word.partition("=")
+        option, equals, value = word.partition("=") if word.startswith("--") else (word, "", "")
         value = value if equals else next(words, "")
         if not value or value.startswith("-"):
             return None
@@ -51,7 +51,7 @@ def plain_check(arguments: Sequence[str]) -> Request | None:
             setattr(request, option[2:].replace("-", "_"), Path(value))
         elif option == "--output-format" and value in list(OutputFormat):
             request.output_format = OutputFormat(value)
-        elif option == "--jobs" and value.isascii() and value.isdigit() and int(value) > 0:
+        elif option in ("--jobs", "-j") and value.isascii() and value.isdigit() and int(value) > 0:
             request.jobs = int(value)
         else:
             return None

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterable
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from autograd_fix.report.escaping import printable
@@ -49,10 +48,12 @@ def table(rows: Iterable[tuple[str, ...]], width: int) -> list[str]:
         widths[widths.index(max(widths))] -= 1
     lines = []
     for row in cells:
-        parts = [
-            textwrap.wrap(cell, max(room, 1), break_on_hyphens=False) for cell, room in zip(row, widths, strict=True)
-        ]
+        parts = [_folded(cell, room) for cell, room in zip(row, widths, strict=True)]
         for index in range(max(map(len, parts))):
             pieces = (padded("".join(part[index : index + 1]), room) for part, room in zip(parts, widths, strict=True))
             lines.append("   ".join(pieces).rstrip())
     return lines
+
+
+def _folded(text: str, width: int) -> list[str]:
+    return [part for line in wrapped(Text(text), width, 0) for part in chop_cells(line.plain, width)] if text else []

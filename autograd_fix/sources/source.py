@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from autograd_fix.findings import Edit
-from autograd_fix.sources.limits import MAX_CODE_CHARACTERS, TOO_DEEP, TOO_LONG
+from autograd_fix.sources.limits import MAX_CODE_CHARACTERS, TOO_DEEP, TOO_LONG, would_crash_parser
 from autograd_fix.sources.syntax_errors import explain_syntax_error
 
 LINE_END = re.compile(r"\r\n|\r|\n")
@@ -56,6 +56,8 @@ class Source:
     def parse(self) -> ast.Module:
         if len(self.text) > MAX_CODE_CHARACTERS:
             raise SourceError(self.path, TOO_LONG)
+        if would_crash_parser(self.text):
+            raise SourceError(self.path, TOO_DEEP)
         if "\0" in self.text:
             raise SourceError(self.path, f"{self.name_line(self.text.index(chr(0)))} holds a null character")
         try:
