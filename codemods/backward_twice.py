@@ -29,7 +29,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         shared = reuse.entries[0] if reuse.entries else reuse.shared[-1]
         yield Diagnosis(
             at=reuse.second,
-            message=f"the graph of {quote(shared)} was freed by an earlier backward, so {'on the next step ' * in_a_loop}this one raises",
+            message=f"the graph of {quote(shared)} was freed by an earlier backward, "
+            f"so {'on the next step ' * in_a_loop}this one raises",
             tier=Tier.SUGGESTION,
             oracle=Oracle.RAISES,
             faults=[reuse.second],

@@ -39,7 +39,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         ):
             yield Diagnosis(
                 at=value,
-                message=f"`.{value.name}()` returns a new tensor, which is thrown away here, so {quote(tensor)} stays as it was",
+                message=f"`.{value.name}()` returns a new tensor, which is thrown away here, "
+                f"so {quote(tensor)} stays as it was",
                 tier=Tier.SAFE,
                 oracle=Oracle.DISCARDED,
                 faults=[value],

@@ -24,7 +24,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         first = places[0]
         yield Diagnosis(
             at=first.value,
-            message=f"{quote(first.value)} is kept with its graph on every step, though it is only reported, so memory grows",
+            message=f"{quote(first.value)} is kept with its graph on every step, though it is only reported, "
+            "so memory grows",
             tier=Tier.SAFE,
             oracle=Oracle.RETAINED,
             faults=[kept.value for kept in places],

@@ -85,7 +85,8 @@ use the caller's variables are handed to `forward` as a function. After `retain_
 gradients of all replicas.""",
     broken=EXAMPLE.format(inside="", outside="    error.register_hook(lambda grad: print(grad.sum().item()))\n"),
     repaired=EXAMPLE.format(
-        inside="        if error.requires_grad:\n            error.register_hook(lambda grad: print(grad.sum().item()))\n",
+        inside="        if error.requires_grad:\n            error.register_hook(lambda grad: "
+        "print(grad.sum().item()))\n",
         outside="",
     ),
     find=find,

@@ -24,7 +24,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
 
 RULE = Rule(
     name="item-in-loss",
-    summary="`.item()`, `float()`, `.tolist()`, `.data` or `.detach()` leaves a loss or one of its terms with no gradient.",
+    summary="`.item()`, `float()`, `.tolist()`, `.data` or `.detach()` leaves a loss or one of its terms with no "
+    "gradient.",
     explanation="""\
 These conversions keep a tensor's value and drop its graph. The loss still has the right value, so nothing looks wrong,
 but backward has no way back through the converted term and the model never learns from it.

@@ -26,7 +26,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         first = run[0]
         yield Diagnosis(
             at=first,
-            message=f"{quote(first.inputs[0])} is a leaf that requires grad, so writing into it with gradients on raises",
+            message=f"{quote(first.inputs[0])} is a leaf that requires grad, "
+            "so writing into it with gradients on raises",
             tier=Tier.SAFE,
             oracle=Oracle.LEAF_WRITE,
             faults=run,

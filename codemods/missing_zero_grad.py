@@ -18,17 +18,18 @@ if TYPE_CHECKING:
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
     by_optimizer: dict[Value, list[Value]] = {}
-    for step in trace.all(Op.STEP):
-        by_optimizer.setdefault(step.inputs[0].identity, []).append(step)
+    for call in trace.all(Op.STEP):
+        by_optimizer.setdefault(call.inputs[0].identity, []).append(call)
     for optimizer, steps in by_optimizer.items():
         step = _uncleared(trace, steps) if not _may_be_cleared_elsewhere(trace, optimizer) else None
         if step:
-            previous = timeline.between(trace.all(Op.STEP), None, step)[-1:] or [None]
-            backwards = timeline.between(timeline.backward_calls(trace), previous[0], step)
+            previous = next(reversed(timeline.between(trace.all(Op.STEP), None, step)), None)
+            backwards = timeline.between(timeline.backward_calls(trace), previous, step)
             backwards = backwards or timeline.between(timeline.backward_calls(trace), None, step)[-1:]
             yield Diagnosis(
                 at=step,
-                message=f"the gradients of {quote(step.inputs[0])} are not cleared between steps, so each step applies all earlier ones again",
+                message=f"the gradients of {quote(step.inputs[0])} are not cleared between steps, "
+                "so each step applies all earlier ones again",
                 tier=Tier.SAFE,
                 oracle=Oracle.UPDATE,
                 faults=[step],

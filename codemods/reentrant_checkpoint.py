@@ -28,7 +28,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         if sink and inputs and all(_needs_no_gradient(trace, value) for value in inputs):
             yield Diagnosis(
                 at=call,
-                message=f"no input of this reentrant checkpoint requires grad, so {quote(call.args.positional[0])} gets no gradient",
+                message="no input of this reentrant checkpoint requires grad, "
+                f"so {quote(call.args.positional[0])} gets no gradient",
                 tier=Tier.SAFE,
                 oracle=Oracle.GRADIENT,
                 faults=[call],

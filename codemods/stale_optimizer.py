@@ -40,7 +40,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         if stores:
             yield Diagnosis(
                 at=stores[0],
-                message=f"{quote(stores[0])} is made after the optimizer took the model's parameters, so it is never trained",
+                message=f"{quote(stores[0])} is made after the optimizer took the model's parameters, "
+                "so it is never trained",
                 tier=Tier.SAFE,
                 oracle=Oracle.TRAINED,
                 faults=[store.inputs[1] for store in stores],

@@ -24,7 +24,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         if carriers:
             yield Diagnosis(
                 at=carriers[0],
-                message=f"{quote(carriers[0])} still has the graph of the last step, so backward walks into that step again",
+                message=f"{quote(carriers[0])} still has the graph of the last step, "
+                "so backward walks into that step again",
                 tier=Tier.SAFE,
                 oracle=Oracle.CARRIED,
                 faults=carriers,
@@ -72,8 +73,7 @@ def _detached(name: str, state: Value) -> str:
         return f"[{each}]"
     if (
         state.kind is Kind.TUPLE
-        or layer in ("LSTM", "LSTMCell")
-        and state.base.name != layer
+        or (layer in ("LSTM", "LSTMCell") and state.base.name != layer)
         or state.base.name == "LSTMCell"
     ):
         return f"tuple({each})" if layer != "LSTMCell" or state.base.name == layer else f"{name}.detach()"

@@ -30,13 +30,14 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
             item
             for item in items
             if _is_trainable(item)
-            and item.identity.frame.stack()[: store.frame.depth][-1:] == [store.frame]
+            and store.frame in item.identity.frame.stack()
             and not _is_registered(trace, item, holder)
         ]
         if lost and not holder.identity.name.startswith(("Module", "Parameter")) and not _is_handled(trace, store):
             yield Diagnosis(
                 at=store,
-                message=f"a plain {'dict' if holder.kind is Kind.DICT else 'list'} hides {quote(store)} from `parameters()`, so what it holds is never trained, moved or saved",
+                message=f"a plain {'dict' if holder.kind is Kind.DICT else 'list'} hides {quote(store)} from "
+                "`parameters()`, so what it holds is never trained, moved or saved",
                 tier=Tier.SAFE,
                 oracle=Oracle.TRAINED,
                 faults=[holder],
@@ -82,7 +83,8 @@ def _is_handled(trace: Trace, store: Value) -> bool:
         for other in trace.all(Op.STORE)
     )
     # On the line that names the container, or in the body of a loop over it.
-    use = rf"\.{store.name}\b(?:.*|.*:\s*\n.*)(?:\bparameters\(|add_module|register_|setattr)|parameters\(\).*\.{store.name}\b"
+    collecting = r"(?:\bparameters\(|add_module|register_|setattr)"
+    use = rf"\.{store.name}\b(?:.*|.*:\s*\n.*){collecting}|{collecting}.*\.{store.name}\b"
     collects = re.search(use, store.module.source.text)
     return is_rebound or bool(of.find("parameters")) or bool(collects)
 

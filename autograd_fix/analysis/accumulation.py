@@ -68,10 +68,8 @@ def _plain_inputs(value: Value) -> tuple[Value, ...]:
 
 def _outlives(holder: Value, step: Block) -> bool:
     if holder.op is Op.PACK:
-        return (
-            not timeline.is_within(holder.identity, step)
-            or isinstance(holder.identity.node, ast.Subscript | ast.Call)
-            and holder.identity.block is holder.block
+        return not timeline.is_within(holder.identity, step) or (
+            isinstance(holder.identity.node, ast.Subscript | ast.Call) and holder.identity.block is holder.block
         )
     total = holder.inputs[0]
     starts = [value for value in total.alternatives() if not value.is_live]
@@ -128,13 +126,16 @@ def may_stay_constant(trace: Trace, backward: Value) -> Block | None:
                 doubts[value] = why
         elif len(constant) == len(value.flows):
             doubts[value] = why
-        elif value.name in ("add", "sub", "append") and (block := _doubtful(value, around)):
-            if value.flows[0] in constant or (
-                value.op is Op.PACK and all(item.node is value.flows[-1].node for item in value.flows)
-            ):
-                doubts[value] = block
+        elif _starts_from_nothing(value, constant) and (block := _doubtful(value, around)):
+            doubts[value] = block
     doubt = doubts.get(backward.inputs[0])
     return doubt if doubt and not _is_guarded(trace, backward, doubt, doubts) else None
+
+
+def _starts_from_nothing(total: Value, constant: list[Value]) -> bool:
+    if total.op is Op.PACK:
+        return total.name == "append" and all(item.node is total.flows[-1].node for item in total.flows)
+    return total.name in ("add", "sub") and total.flows[0] in constant
 
 
 def _doubtful(term: Value, around: set[ast.AST]) -> Block | None:
@@ -191,7 +192,7 @@ def _may_be_empty(loop: Block) -> bool:
         return False
     slices = [node for node in ast.walk(header) if isinstance(node, ast.Slice)]
     if any(isinstance(node.lower, ast.Constant) and node.lower.value and not node.upper for node in slices):
-        return loop.subject.kind not in CONTAINERS or loop.subject.base.name == "zip" and not loop.subject.is_live
+        return loop.subject.kind not in CONTAINERS or (loop.subject.base.name == "zip" and not loop.subject.is_live)
     made = loop.subject.base
     if made.name != "range" or not made.inputs:
         return last_name(header) in ("pairwise", "combinations")

@@ -49,9 +49,11 @@ def _arguments(tracer: Tracer, node: ast.Call) -> Arguments:
 def evaluate_call(tracer: Tracer, node: ast.Call) -> Value:
     target = node.func
     if not isinstance(target, ast.Attribute):
-        if last_name(target) == "zip" and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
-            if columns := containers.transposed(tracer, tracer.evaluate(node.args[0].value), node):
-                return columns
+        rows = node.args[0] if last_name(target) == "zip" and len(node.args) == 1 else None
+        if isinstance(rows, ast.Starred) and (
+            columns := containers.transposed(tracer, tracer.evaluate(rows.value), node)
+        ):
+            return columns
         return call(tracer, tracer.evaluate(target), _arguments(tracer, node), node)
     frame = tracer.block.frame
     if isinstance(target.value, ast.Call) and last_name(target.value) == "super" and frame.receiver:
@@ -122,11 +124,11 @@ def unseen(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Val
     """A call of an object that is out of sight: a model, unless it is used like a loss function."""
     given = args.all()
     is_criterion = naming.is_criterion(callee.label) or naming.is_criterion(callee.identity.name)
-    if is_criterion and len(given) > 1 and not any(map(layers.is_model, given)):
-        if any(value.grad >= Grad.UNKNOWN or value.severed for value in given):
-            value = tensors.math(tracer, node, "unseen_loss", args, "torch")
-            value.ref = callee
-            return value
+    compares = len(given) > 1 and any(value.grad >= Grad.UNKNOWN or value.severed for value in given)
+    if is_criterion and compares and not any(map(layers.is_model, given)):
+        value = tensors.math(tracer, node, "unseen_loss", args, "torch")
+        value.ref = callee
+        return value
     return layers.apply_model(tracer, callee, args, node, callee.label)
 
 
@@ -148,8 +150,8 @@ def call(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Value
     if made.name == "namedtuple" and isinstance(made.ref, list):
         return objects.named_tuple(tracer, made.ref, args, node)
     if made.name == "partial" and made.args.positional:
-        function, *fixed = made.args.positional
-        return call(tracer, function, Arguments(fixed + args.positional, made.args.named | args.named, args.open), node)
+        wrapped, *fixed = made.args.positional
+        return call(tracer, wrapped, Arguments(fixed + args.positional, made.args.named | args.named, args.open), node)
     if callee.kind is Kind.LAYER:
         return layers.call(tracer, callee, args, node)
     if function := objects.method(tracer, callee, "__call__") or objects.method(tracer, callee, "forward"):

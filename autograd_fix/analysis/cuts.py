@@ -257,7 +257,7 @@ def _gradient_inputs(value: Value) -> tuple[Value, ...]:
 
 
 def _is_dense(path: CutPath) -> bool:
-    """Without a backward call in sight, only activations count: a model may well turn a size or a count into a float."""
+    """Without a backward call in sight, only activations count: a model may well make a float of a count."""
     return all(value.kind is not Kind.NUMBER or not value.severed for value in path.region) and any(
         value.grad is Grad.LIVE for cut in path.first_cuts for value in lost_at(cut)
     )

@@ -30,7 +30,7 @@ class Site:
 Located = Value | Site
 
 
-class NoRepair(Exception):  # noqa: N818
+class NoRepair(Exception):
     """Raised while writing a repair that cannot be made whole. The message tells the user why."""
 
 

@@ -96,8 +96,7 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
     if (
         not made.is_live
         or made not in graph_of(backwards[0].inputs[0])
-        or made.name in ("getitem", "getattr", "checkpoint")
-        and not leaves.lost_leaf(made)
+        or (made.name in ("getitem", "getattr", "checkpoint") and not leaves.lost_leaf(made))
     ):
         return None
     leaf = leaves.lost_leaf(made)

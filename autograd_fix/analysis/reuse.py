@@ -43,8 +43,7 @@ def reuses(trace: Trace) -> list[Reuse]:
             if (
                 not shared
                 or not _both_run(first, second)
-                or "grad" in (first.name, second.name)
-                and _is_partial(first, second)
+                or ("grad" in (first.name, second.name) and _is_partial(first, second))
             ):
                 continue
             entries = [

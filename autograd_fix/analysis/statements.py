@@ -186,9 +186,9 @@ def _with(tracer: Tracer, node: ast.With | ast.AsyncWith) -> Exit:
         mode = made.args.get(0, "mode")
         if made.name == "enable_grad" or (made.name == "set_grad_enabled" and mode and mode.constant is True):
             block.grad_off = None
-        elif made.name in GRAD_OFF and (mode is None or mode.constant is True):
-            block.grad_off = block.grad_off or block
-        elif made.name == "set_grad_enabled" and mode and mode.constant is False:
+        elif (made.name in GRAD_OFF and (mode is None or mode.constant is True)) or (
+            made.name == "set_grad_enabled" and mode and mode.constant is False
+        ):
             block.grad_off = block.grad_off or block
         block.subject = manager
         if item.optional_vars:

@@ -65,9 +65,9 @@ def math(
 def _is_scalar(name: str, args: Arguments, flows: tuple[Value, ...], library: str) -> bool:
     if library == "builtins" and len(flows) == 1 and flows[0].kind in CONTAINERS:
         return all(item.scalar for item in containers.items_of(flows[0]))
-    if name in facts.REDUCTIONS and library != "builtins":
-        if name == "dot" or not ({"dim", "axis"} & args.named.keys() or len(args.positional) > 1 + (name == "norm")):
-            return True
+    has_axis = bool({"dim", "axis"} & args.named.keys()) or len(args.positional) > 1 + (name in ("norm", "dot", "dist"))
+    if name in facts.REDUCTIONS and library != "builtins" and not has_axis:
+        return True
     if facts.is_loss_function(name):
         return is_reduced(args)
     return name not in RESHAPES and bool(flows) and all(value.scalar or _is_setting(value) for value in flows)

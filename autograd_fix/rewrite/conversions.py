@@ -124,7 +124,8 @@ def stacked(editor: Editor, items: Value, region: dict[Value, None], *, flatten:
     suffix = _flattening(members, region, flatten)
     if members and not _holds_tensors(items, region):
         item = editor.fresh_name("item", node)
-        return f"{torch}.stack([{torch}.as_tensor({item}, dtype={torch}.get_default_dtype()).reshape(()) for {item} in {editor.text(node)}])"
+        each = f"{torch}.as_tensor({item}, dtype={torch}.get_default_dtype()).reshape(())"
+        return f"{torch}.stack([{each} for {item} in {editor.text(node)}])"
     is_sequence = (
         not isinstance(items.base.node, ast.GeneratorExp)
         and items.base.name not in ("values", "map")

@@ -270,7 +270,8 @@ class HookMove:
             statement,
             [
                 f"for {output}, *{parts} in zip({outputs}, *{kept}):",
-                f"{step}{grads} = [t.grad.to({output}.device).flatten() for t in sorted({parts}, key={torch}.Tensor.get_device)]",
+                f"{step}{parts}.sort(key={torch}.Tensor.get_device)",
+                f"{step}{grads} = [t.grad.to({output}.device).flatten() for t in {parts}]",
                 f"{step}{output}.grad = {torch}.cat({grads}).view_as({output})",
                 f"{kept}.clear()",
             ],

@@ -150,10 +150,8 @@ class Porter:
             and constants[0].kind is Kind.NUMBER
         ):
             side = "min" if value.name == "maximum" else "max"
-            editor.replace(
-                node,
-                f"{editor.qualified('torch')}.clamp({editor.text(on_path.node)}, {side}={editor.text(constants[0].node)})",
-            )
+            bound = f"{side}={editor.text(constants[0].node)}"
+            editor.replace(node, f"{editor.qualified('torch')}.clamp({editor.text(on_path.node)}, {bound})")
             return
         for operand in operands:
             if operand.kind in CONTAINERS and not twin.takes_list and operand not in constants:

@@ -295,17 +295,12 @@ def _other_callers(trace: Trace, region: dict[Value, None]) -> list[Trace]:
 
 
 def _check_calls_are_traced(modules: list[Module], traces: list[Trace], names: set[str]) -> None:
-    followed = {frame.call for trace in traces for frame in trace.frames}
+    known = {frame.call for trace in traces for frame in trace.frames}
+    known |= {value.node for trace in traces for value in trace.values if value.library}  # a library's namesake
     for module in modules:
         for node in ast.walk(module.tree) if any(name in module.source.text for name in names) else ():
-            if (
-                isinstance(node, ast.Call)
-                and last_name(node.func) in names
-                and node not in followed
-                and "super(" not in module.text_of(node.func)
-            ):
-                if not any(value.node is node and value.library for trace in traces for value in trace.values):
-                    place = module.source.place(module.span(node).start)
-                    raise NoRepair(
-                        f"`{last_name(node)}` is also called in {module.path.name}, line {place.line}, in a way that cannot be followed"
-                    )
+            is_a_namesake = isinstance(node, ast.Call) and last_name(node.func) in names and node not in known
+            if is_a_namesake and not module.text_of(node).startswith("super("):
+                raise NoRepair(
+                    f"`{last_name(node)}` is also called in {module.path.name}, in a way that cannot be followed"
+                )
