@@ -10,17 +10,15 @@ if TYPE_CHECKING:
     from autograd_fix.errors import UsageError
     from autograd_fix.probe.watch import watch
     from autograd_fix.results import Report, Result
-    from autograd_fix.verify.verdict import VerifierError
 
 __version__ = "0.1.0"
-__all__ = ["Report", "Result", "UsageError", "VerifierError", "__version__", "apply", "check", "watch"]
+__all__ = ["Report", "Result", "UsageError", "__version__", "apply", "check", "watch"]
 
 # Loaded on first use, so that a command or a watched program pays only for the part that it needs.
 _HOMES = {
     "Report": "results",
     "Result": "results",
     "UsageError": "errors",
-    "VerifierError": "verify.verdict",
     "apply": "api",
     "check": "api",
     "watch": "probe.watch",

@@ -79,7 +79,8 @@ class ApplyRun:
         write_output(content, self.output_file)
         for result in report.findings:
             if result.status is Status.OPEN:
-                say(f"not in the patch: {concise_line(result)}")
+                why = result.reason.rstrip(".") or "a person has to choose the repair"
+                say(f"{position(result.location)} {result.rule} is not in the patch: {why}.")
         say_errors(report)
         if folder != Path.cwd().resolve():
             say(f"Run `git apply` in {folder}, since the patch reaches outside the working folder.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from rich.cells import cell_len, chop_cells
@@ -24,16 +25,13 @@ def wrapped(line: Text, width: int, hang: int) -> list[Text]:
     """Break between words only, so that a path or a flag can still be copied. Later lines are indented."""
     lines, start, indent = [], 0, 0
     plain = line.plain
-    while indent + cell_len(plain[start:]) > width:
-        first_word = len(plain) - len(plain[start:].lstrip())
-        spaces = [at for at in range(first_word, len(plain)) if plain[at] == " "]
-        if not spaces:
-            break
-        end = max((at for at in spaces if indent + cell_len(plain[start:at]) <= width), default=spaces[0])
-        lines.append(Text(" " * indent) + line[start:end])
-        lines[-1].rstrip()
-        start, indent = len(plain) - len(plain[end:].lstrip()), hang
-    return [*lines, Text(" " * indent) + line[start:]] if start < len(plain) or not lines else lines
+    end = None  # of the last word that is on the present line
+    for word in re.finditer(r"[^ ]+", plain):
+        if end is not None and indent + cell_len(plain[start : word.end()]) > width:
+            lines.append(Text(" " * indent) + line[start:end])
+            start, indent = word.start(), hang
+        end = word.end()
+    return [*lines, Text(" " * indent) + line[start:end]]
 
 
 def padded(text: str, width: int) -> str:
@@ -48,12 +46,13 @@ def table(rows: Iterable[tuple[str, ...]], width: int) -> list[str]:
         widths[widths.index(max(widths))] -= 1
     lines = []
     for row in cells:
-        parts = [_folded(cell, room) for cell, room in zip(row, widths, strict=True)]
+        parts = [folded(cell, room) for cell, room in zip(row, widths, strict=True)]
         for index in range(max(map(len, parts))):
             pieces = (padded("".join(part[index : index + 1]), room) for part, room in zip(parts, widths, strict=True))
             lines.append("   ".join(pieces).rstrip())
     return lines
 
 
-def _folded(text: str, width: int) -> list[str]:
-    return [part for line in wrapped(Text(text), width, 0) for part in chop_cells(line.plain, width)] if text else []
+def folded(text: str, width: int) -> list[str]:
+    """Plain text in lines that always fit, broken between words where that is enough."""
+    return [part for line in wrapped(Text(text), width, 0) for part in chop_cells(line.plain, width)] or [""]

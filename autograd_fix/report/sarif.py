@@ -14,8 +14,6 @@ from autograd_fix.results import Location, Report, Result, Status
 from autograd_fix.sources.settings import known_rules
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-# In a SARIF message, square brackets make a link and braces a placeholder.
-_MESSAGE_ESCAPES = str.maketrans({"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
 
 
 def render_sarif(report: Report) -> str:
@@ -79,4 +77,5 @@ def _artifact(path: Path) -> dict[str, str]:
 
 
 def _message(text: str) -> dict[str, str]:
-    return {"text": text.translate(_MESSAGE_ESCAPES)}
+    # Braces would make a placeholder. `heads[0](x)` would make a link, and SARIF has no escape for that.
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}

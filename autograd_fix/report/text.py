@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.text import Text
 
 from autograd_fix.findings import Tier
 from autograd_fix.report.concise import position
 from autograd_fix.report.escaping import display_path, printable
 from autograd_fix.report.evidence import reproduction_lines, verification_lines
-from autograd_fix.report.layout import FILE_WIDTH, padded, styled, wrapped
-from autograd_fix.results import Diff, Repair, Report, Result, Status, StoryLine
+from autograd_fix.report.layout import FILE_WIDTH, folded, padded, styled, wrapped
+from autograd_fix.results import Repair, Report, Result, Status, StoryLine
 
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_DIFF_STYLES = {"+": "green", "-": "red"}
+_MOST_WRAPS = 2
 
 
 def report_lines(report: Report, width: int | None, diffs: bool = True) -> Iterator[Text]:
@@ -32,15 +34,14 @@ def finding_lines(result: Result, width: int | None, diffs: bool = True) -> Iter
     colour = "bold red" if result.tier is Tier.SAFE else "bold yellow"
     header = styled((position(result.location), "bold"), " ", (result.rule, colour), f": {result.message}")
     yield from wrapped(header, width, 2) if width else [header]  # one line in a file, for grep
-    room = width or FILE_WIDTH
-    yield from _story(result, room)
+    yield from _story(result, width or FILE_WIDTH)
     if result.fix:
         yield Text()
-        yield from _repair(result.fix, "Repair:" if result.tier is Tier.SAFE else "Unsafe repair:", room, diffs)
+        yield from _repair(result.fix, "Repair:" if result.tier is Tier.SAFE else "Unsafe repair:", width, diffs)
     for number, choice in enumerate(result.choices, 1):
         if diffs or number == 1:
             yield Text()
-        yield from _repair(choice, f"Choice {number}:", room, diffs)
+        yield from _repair(choice, f"Choice {number}:", width, diffs)
 
 
 def evidence_lines(result: Result, width: int | None) -> Iterator[Text]:
@@ -68,10 +69,9 @@ def _story(result: Result, width: int) -> Iterator[Text]:
     if not rows:
         return
     digits = max(len(str(step.location.line)) for step, _ in rows)
-    margin = 2 + digits + 2
-    # Labels line up after the code. A line that leaves its label no room has it underneath.
-    room = max(width - margin - 3 - max(cell_len(label) for _, label in rows), width // 3)
-    column = max((size for step, _ in rows if (size := cell_len(printable(step.code))) <= room), default=room)
+    longest_code = max(cell_len(printable(step.code)) for step, _ in rows)
+    longest_label = max(cell_len(printable(label)) for _, label in rows)
+    room = width - (2 + digits + 2) - 3 - longest_label
     homes = {(step.location.path, step.location.cell) for step, _ in rows}
     is_local = homes == {(result.location.path, result.location.cell)}
     for (path, cell), steps in groupby(rows, key=lambda row: (row[0].location.path, row[0].location.cell)):
@@ -79,12 +79,15 @@ def _story(result: Result, width: int) -> Iterator[Text]:
             yield styled((f"  {_home(path, cell)}", "dim"))
         for step, label in steps:
             number, code = (f"  {step.location.line:>{digits}}  ", "dim"), printable(step.code)
-            if cell_len(code) > width - margin:
-                code = set_cell_size(code, max(width - margin - 3, 1)) + "..."
-            if cell_len(code) > column:
-                yield styled(number, code)
-                number, code = (" " * margin, ""), ""
-            yield from wrapped(styled(number, padded(code, column + 3), (label, "cyan")), width, margin + column + 3)
+            if longest_code <= room:
+                yield styled(number, padded(code, longest_code + 3), (label, "cyan"))
+                continue
+            # Labels go first when the code has to wrap, or they would stand far from its start.
+            first, *rest = folded(code, max(room, 8))
+            yield styled(number, (padded(printable(label), longest_label + 3), "cyan"), first)
+            if len(rest) > _MOST_WRAPS:
+                rest = [*rest[: _MOST_WRAPS - 1], "..."]
+            yield from (styled(" " * (width - room), part) for part in rest)
 
 
 def _merged(story: Sequence[StoryLine]) -> list[tuple[StoryLine, str]]:
@@ -94,20 +97,32 @@ def _merged(story: Sequence[StoryLine]) -> list[tuple[StoryLine, str]]:
     return [(steps[0], ", ".join(dict.fromkeys(step.label for step in steps))) for steps in groups]
 
 
-def _repair(repair: Repair, opening: str, width: int, diffs: bool) -> Iterator[Text]:
-    yield from wrapped(styled("  ", (opening, "bold"), f" {repair.title}"), width, 4)
+def _repair(repair: Repair, opening: str, width: int | None, diffs: bool) -> Iterator[Text]:
+    yield from wrapped(styled("  ", (opening, "bold"), f" {repair.title}"), width or FILE_WIDTH, 4)
     for diff in repair.diffs if diffs else ():
-        yield from _diff(diff)
+        _, *pieces = re.split(r"^(@@.*)\n", diff.text, flags=re.MULTILINE)
+        for header, body in zip(pieces[::2], pieces[1::2], strict=True):
+            yield styled((f"  {header}", "cyan"), (f" {_home(diff.path, diff.cell)}", "dim"))
+            yield from _hunk(body.split("\n")[:-1], width)
     if repair.note:
-        yield from wrapped(styled("  ", ("Note:", "bold"), f" {repair.note}"), width, 4)
+        yield from wrapped(styled("  ", ("Note:", "bold"), f" {repair.note}"), width or FILE_WIDTH, 4)
 
 
-def _diff(diff: Diff) -> Iterator[Text]:
-    for line in diff.text.split("\n")[:-1]:
-        if line.startswith("@"):
-            yield styled((f"  {line}", "cyan"), (f" {_home(diff.path, diff.cell)}", "dim"))
-        else:  # the marker goes apart, so that it does not shift tab stops
-            yield styled((f"  {line[0]}{printable(line[1:])}".rstrip(), _DIFF_STYLES.get(line[0], "")))
+def _hunk(lines: list[str], width: int | None) -> Iterator[Text]:
+    """On a narrow terminal, shared indentation goes first, and then long lines continue under their own start."""
+    codes = [printable(line[1:]).rstrip() for line in lines]
+    if width and any(3 + cell_len(code) > width for code in codes):
+        shared = min(len(code) - len(code.lstrip()) for code in codes if code)
+        codes = [f" {code[shared:]}" for code in codes]
+    for line, code in zip(lines, codes, strict=True):
+        style = _DIFF_STYLES.get(line[0], "")
+        if not width or 3 + cell_len(code) <= width:
+            yield styled((f"  {line[0]}{code}".rstrip(), style))
+            continue
+        indent = " " * min(len(code) - len(code.lstrip()), width // 2)
+        first, *rest = folded(code.lstrip(), max(width - 7 - len(indent), 8))
+        yield styled((f"  {line[0]}{indent}{first}", style))
+        yield from (styled((f"   {indent}... ", "dim"), (part, style)) for part in rest)
 
 
 def _home(path: Path, cell: int | None) -> str:

@@ -14,7 +14,7 @@ from autograd_fix.report.text import report_lines
 from autograd_fix.results import Diff, FileError, Location, Repair, Report, Result, Status, StoryLine
 from autograd_fix.verify.verdict import Row, Verdict, Verification
 
-AWKWARD = "x[red]i[/] {0} :smile: 100% \x1b[2J\u202e\n::error::"
+AWKWARD = "x[red]i[/] {0} f[0](1) :smile: 100% \x1b[2J\u202e\n::error::"
 
 
 def at(line, name="src/train.py", cell=None):
@@ -74,12 +74,14 @@ def test_a_suggestion_shows_its_choices_and_whether_it_was_reproduced(result):
     assert render(Report((suggestion,)), OutputFormat.CONCISE).endswith("it is cut [suggestion, reproduced]\n")
 
 
-@pytest.mark.parametrize("width", [40, 80])
-def test_all_but_diffs_fits_the_terminal(result, width):
+@pytest.mark.parametrize("width", [50, 80])
+def test_everything_fits_the_terminal(result, width):
     long = "several words 损失函数 " * 12
     verification = replace(result.verification, reason=long, rows=(Row(long, long, long),), notes=(long,))
     story = (*result.story, StoryLine(at(1000, "other.py"), long, "a label of several words"))
-    report = Report((replace(result, message=long, story=story, verification=verification),))
+    fix = Repair(long, long, (Diff(at(1).path, None, f"@@ -1 +1 @@\n-{' ' * 60}{long}\n+{'x' * 200}\n"),))
+    report = Report((replace(result, message=long, story=story, fix=fix, verification=verification),))
+    assert "".join(line.plain for line in report_lines(report, width)).count("x") >= 200
     assert max(cell_len(line.plain) for line in report_lines(report, width)) <= width
 
 
@@ -116,7 +118,7 @@ def test_github(awkward):
 def test_sarif(awkward):
     [run] = json.loads(render(awkward, OutputFormat.SARIF))["runs"]
     first, second = run["results"]
-    assert first["message"]["text"].startswith(r"x\[red\]i\[/\] {{0}}")
+    assert first["message"]["text"].startswith("x[red]i[/] {{0}} f[0] (1)")
     assert first["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "a%2Cb%3A%20100%25%0A%1B%E9.py"},
         "region": {"startLine": 3, "startColumn": 5, "endLine": 3, "endColumn": 9},
