@@ -12,6 +12,7 @@ import typer
 from autograd_fix.cli.options import Device, OutputFile, Python, Run, SaveSnippets
 from autograd_fix.cli.output import print_lines, width, write_output
 from autograd_fix.errors import UsageError
+from autograd_fix.findings import Tier
 from autograd_fix.report.escaping import display_path, printable
 from autograd_fix.verify.verdict import Verdict, Verification
 
@@ -72,12 +73,29 @@ def _judge(
     if run is not None and verification.verdict is not Verdict.REJECTED:
         from autograd_fix.verify.real_run import verify_by_running
 
-        real = verify_by_running(run, Path.cwd(), change.old, change.new, findings, device=device, python=python)
-        is_presumed = findings[0].rule == PRESUMED and verification.verdict is not Verdict.VERIFIED
-        if not is_presumed or real.verdict is not Verdict.VERIFIED:
-            verification = replace(real, snippets=verification.snippets)
+        folder = Path.cwd() if change.paths[0].is_relative_to(Path.cwd()) and not old.is_dir() else _folder_of(old)
+        real = verify_by_running(
+            run,
+            folder,
+            change.old,
+            change.new,
+            [each for each in findings if each.rule != PRESUMED],
+            device=device,
+            python=python,
+            snippets_verified=verification.verdict is Verdict.VERIFIED,
+        )
+        verification = replace(real, snippets=verification.snippets)
+    left = [each for each in others if each.tier is not Tier.SUGGESTION]
+    if left and verification.verdict is Verdict.VERIFIED:
+        place = f"{display_path(left[0].span.path)} line {change.old.read(left[0].span.path).place(left[0].span.start).line}"
+        reason = f"the change is right as far as it goes, but the same code still has {left[0].rule} at {place}"
+        verification = replace(verification, verdict=Verdict.INCONCLUSIVE, reason=reason)
     known = [replace(each, fixes=()) for each in findings if each.rule != PRESUMED]
     return verification, [describe(change.old, finding, verification) for finding in known]
+
+
+def _folder_of(path: Path) -> Path:
+    return (path if path.is_dir() else path.parent).absolute()
 
 
 def _show_json(verification: Verification, results: list[Result], output_file: Path | None) -> None:

@@ -61,7 +61,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def faults_of(change: Change) -> tuple[list[Finding], list[Finding]]:
-    """The findings in the old code that the change has to cure, and those nearby that it leaves alone."""
+    """The findings in the old code that the change has to cure, and those that it leaves in the same code."""
     outlines = {}
     for path in change.paths:
         old, new = (Outline(str(path), side.read(path).text) for side in (change.old, change.new))
@@ -70,7 +70,8 @@ def faults_of(change: Change) -> tuple[list[Finding], list[Finding]]:
     changed = [each for pair in outlines.values() for outline in pair for each in outline.statements if each.changed]
     scopes = {Scope(Path(each.path), each.scope) for each in changed}
     starts = [*change.paths, *(other for path in change.paths for other in engine.importers(change.old, path))]
-    nearby = [each for each in _findings(change.old, starts, repairs=True) if _scopes(each, outlines) & scopes]
+    found = _findings(change.old, starts, repairs=True)
+    nearby = [each for each in found if _scopes(each, outlines) & scopes]
     remaining = {_identity(change.new, each) for each in _findings(change.new, starts, repairs=False)}
     edited = [
         _span(change.old.read(Path(each.path)), part)
@@ -81,7 +82,14 @@ def faults_of(change: Change) -> tuple[list[Finding], list[Finding]]:
     meant = [each for each in nearby if _identity(change.old, each) not in remaining or _is_edited(each, edited)]
     if not nearby:
         return _presumed(change, [old for old, _ in outlines.values()]), []
-    return meant or nearby, [each for each in nearby if meant and each not in meant]
+    meant = meant or nearby
+    units = {_unit(scope) for each in meant for scope in _scopes(each, outlines)}
+    return meant, [each for each in found if each not in meant and units & set(map(_unit, _scopes(each, outlines)))]
+
+
+def _unit(scope: Scope) -> Scope:
+    """The top-level function or class that holds a scope."""
+    return Scope(scope.path, scope.name.partition(".")[0])
 
 
 def _is_old(statement: Statement, outlines: dict[Path, tuple[Outline, Outline]]) -> bool:

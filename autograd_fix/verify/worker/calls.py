@@ -40,6 +40,8 @@ Args, Keywords = tuple[Any, ...], dict[str, Any]
 
 def call_method(run: Run, site: Site, lookup: Site, receiver: Any, name: str, args: Args, kwargs: Keywords) -> Any:
     name = run.forgiveness.method_name(site, name)
+    if name == "requires_grad_":
+        args = tuple(bool(each) if isinstance(each, StandIn) else each for each in args)
     if isinstance(receiver, StandIn):
         result = call_stand_in_method(run, site, receiver, name, args, kwargs)
         if result is not NotImplemented:
@@ -61,7 +63,7 @@ def call_method(run: Run, site: Site, lookup: Site, receiver: Any, name: str, ar
         args = (as_tensor(run, args[0], ()),)
     if isinstance(receiver, GradScaler) and name == "scale" and args and isinstance(args[0], float | int):
         return args[0]  # the fault shows at the backward call that follows
-    if isinstance(receiver, CONTAINERS):
+    if isinstance(receiver, CONTAINERS) and name in ("append", "extend", "insert", "update"):
         args = _as_layers(args)
     function = read_attribute(run, lookup, receiver, name)
     if isinstance(function, StandIn) and not isinstance(receiver, ModuleType | Namespace):

@@ -121,7 +121,7 @@ def _numeric_problem(old: Value, new: Value, rules: Rules) -> str:
     is_single = len(old.data) == len(new.data) == 1
     if old.shape != new.shape and not (is_single and (is_free or became_number or old.is_loss)):
         return f"had shape {old.shape} and now has {new.shape}"
-    if old.dtype != new.dtype and old.kind == new.kind and not (is_free or old.is_loss):
+    if old.dtype != new.dtype and old.kind == new.kind and not (is_single and (is_free or old.is_loss)):
         return f"was {old.dtype} and is now {new.dtype}"
     if old.is_weight and new.is_weight and old.has_graph != new.has_graph and not rules.ignores_flags:
         return "is frozen now" if old.has_graph else "is no longer frozen"

@@ -20,6 +20,11 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {message[:160]}" if message else type(error).__name__
 
 
+def kind_of(error: BaseException) -> str:
+    """An error without the sizes in it."""
+    return re.sub(r"[^a-zA-Z]", "", summary(error))[:48]
+
+
 class Stop(BaseException):
     """Ends a run. The user's own handlers do not catch it."""
 

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from .differences import graph_of
 from .program import Site, root_name
-from .request import CARRIED, FLAG, GRADIENT, INPUT_GRADIENT, LEAF_WRITE, NUMPY, RETAINED, TRAINED, UPDATE
-from .standin import StandIn, detached, leaves_of, mapped
+from .request import CARRIED, FLAG, GRADIENT, INPUT_GRADIENT, LEAF_WRITE, NUMPY, RAISES, RETAINED, TRAINED, UPDATE
+from .standin import StandIn, detached, leaves_of, mapped, noise
 
 if TYPE_CHECKING:
     from .run import Run
@@ -34,6 +35,18 @@ def _on_detached(apply: Apply, operands: dict[Any, Any]) -> Any:
 
 def _on_copies(apply: Apply, operands: dict[Any, Any]) -> Any:
     return apply(mapped(operands, lambda item: item.clone() if isinstance(item, Tensor) else item))
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether a value has a graph through which only zeros pass, as after rounding."""
+    if not isinstance(value, Tensor) or value.is_leaf:
+        return False
+    try:
+        total = (value * noise("flat", tuple(value.shape), value)).sum()
+        gradients = torch.autograd.grad(total, graph_of([value])[1], retain_graph=True)
+    except RuntimeError:
+        return False
+    return not any(gradient.any() for gradient in gradients)
 
 
 class Forgiveness:
@@ -72,7 +85,11 @@ class Forgiveness:
         """The value of an expression that lies in a fault."""
         if isinstance(value, Tensor | StandIn) and site.inside:
             has_graph = value.requires_grad if isinstance(value, Tensor) else value.is_live
-            if site.faults and self.operand_has_graph and not has_graph:
+            if (
+                site.faults
+                and self.operand_has_graph
+                and (not has_graph or (RAISES in site.faults and _is_flat(value)))
+            ):
                 self.lost_graph = site.statement.place
             self.operand_has_graph = not site.faults and (self.operand_has_graph or has_graph)
         if TRAINED in site.inside:
@@ -84,6 +101,19 @@ class Forgiveness:
         if isinstance(value, Tensor | StandIn | tuple | list | dict) and self._is_kept(site):
             return detached(value) if any(getattr(each, "requires_grad", True) for each in leaves_of(value)) else value
         return value
+
+    def begin(self, site: Site) -> None:
+        """A `no_grad` block that is a fault may be right for some of its statements, such as a teacher's."""
+        block, path = site.statement.parent, self.run.program.path
+        if (
+            GRADIENT in site.inside
+            and GRADIENT in self.run.mode.forgiven
+            and block
+            and isinstance(block.node, ast.With)
+        ):
+            inner = [region for region in path if block.region.holds(region) and region != block.region]
+            if block.region in path and inner:
+                torch.set_grad_enabled(any(site.statement.region.holds(region) for region in inner))
 
     def _is_header_of_fault(self, site: Site) -> bool:
         """A block that is the fault may hold another `no_grad`, which is intended."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -98,7 +99,7 @@ def layer_inputs(layer: Any, batch: int, between: tuple[int, ...] = ()) -> list[
     if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
         return [Form("index", (batch, SIZE))]
     if isinstance(layer, nn.RNNBase):
-        return [Form("real", (batch, SIZE, layer.input_size))]
+        return [Form("real", (*((batch, SIZE) if layer.batch_first else (SIZE, batch)), layer.input_size))]
     if isinstance(layer, nn.MultiheadAttention):
         return [Form("real", (batch, SIZE, layer.embed_dim))]
     if isinstance(layer, nn.LayerNorm):
@@ -180,7 +181,11 @@ def _tensors(item: StandIn, name: str, slot: int | str, nested: bool, peers: lis
         usual = (SIZE,) * rank if item.role == "mask" or len(usual) < rank else usual
     elif kind == "index":
         usual = usual[:-1] or usual
-    shapes = [*(shape for shape in others if shape), usual, *[(SIZE,) * rank for rank in (2, 3, 4, 1, 0)]]
+    shapes = [
+        *(shape for shape in others if math.prod(shape) > 1),
+        usual,
+        *[(SIZE,) * rank for rank in (2, 3, 4, 1, 0)],
+    ]
     forms = [*first, *(Form(kind, shape) for shape in shapes), Form("unit", shapes[0])]
     forms += [Form(whole, shape) for shape in (shapes[0], (SIZE,)) for whole in ("index", "mask")]
     return list(dict.fromkeys(forms))

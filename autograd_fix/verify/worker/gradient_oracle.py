@@ -147,5 +147,5 @@ def lost_gradient(trial: Trial) -> tuple[str, str, str] | None:
             found = sum(value for leaf, value in firing.slopes.items() if leaf in targets)
             return f"slope, should be {slope.value:.4g}", f"{found:.4g}", ""
     if old.forgiveness.lost_graph:
-        return f"graph at {old.forgiveness.lost_graph}", "ends, though the operand has one", ""
+        return f"gradient through {old.forgiveness.lost_graph}", "none", ""
     return None

@@ -15,7 +15,7 @@ from . import oracles
 from .outline import DEFINITIONS, IMPORTS
 from .parallel import has_several_gpus
 from .plan import SIZE, Setting
-from .request import GATHER, GRADIENT, HOOK, Request
+from .request import FLAG, GATHER, GRADIENT, HOOK, Request
 from .run import Run
 from .snippets import snippets
 from .task import Task
@@ -95,6 +95,8 @@ def _confirmed(outcome: Outcome, trial: Trial) -> tuple[Outcome, Trial]:
     setting, others = trial.setting, []
     if trial.plan.guessed_single:
         others.append((replace(setting, other_single=True), "if the listed tensors have another plausible shape"))
+    if FLAG in trial.task.oracles:
+        others.append((replace(setting, is_truthy=True), "if the settings are switched on"))
     if trial.reference.parallel.calls:
         replicas = 3 - setting.replicas
         others.append((replace(setting, replicas=replicas), "on one device" if replicas == 1 else "on two replicas"))

@@ -37,6 +37,7 @@ class Step:
     applied: set[int]  # indices of backward calls
     fresh: set[int]  # those that reached the optimizer since its last step
     clipping: set[str]
+    is_early: bool = False  # no backward call came before it
 
 
 class Ledger:
@@ -87,7 +88,7 @@ class Ledger:
                 self.clipped[id(leaf)] = CLIPPED_SCALED if id(leaf) in self.scaled else ""
 
     def step(self, optimizer: str, leaves: list[Tensor]) -> None:
-        step = Step(optimizer, set(), set(), set())
+        step = Step(optimizer, set(), set(), set(), is_early=not self.backwards)
         for leaf in leaves:
             since = self.last_step.get(id(leaf), 0)
             fresh = {index for index, each in enumerate(self.backwards) if index >= since and id(leaf) in each.reached}
@@ -131,7 +132,7 @@ class Ledger:
             lost = {self.backwards[index].label for index in own - step.applied}
             problems = {
                 STALE: step.applied - step.fresh,
-                EMPTY: not step.applied,
+                EMPTY: not step.applied and (step.fresh or step.is_early),
                 DROPPED: step.applied and (lost & kept or {(name, label) for label in lost} - may_drop),
                 FOREIGN: (step.applied & step.fresh) - own,
             }

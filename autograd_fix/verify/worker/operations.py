@@ -15,7 +15,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from . import forms
-from .failure import Stop, is_autograd_error, summary
+from .failure import Stop, is_autograd_error, kind_of, summary
 from .hints import role_of
 from .plan import Form
 from .program import Site
@@ -131,7 +131,7 @@ class Operation:
             precisions = sorted({str(item.dtype) for item in leaves_of(operands) if isinstance(item, Tensor)})
             exact = key if run.mode.double else f"{key} {precisions}"
         run.excuse(exact, site, error, operation=self.name)
-        run.plan.excused.setdefault(key, site.statement.place)
+        run.plan.excused.setdefault(key, kind_of(error))
         if (self.name.endswith("_") or self.name == "from_numpy") and isinstance(operands.get(0), Tensor):
             return operands[0]
         key = f"{self.name}<{zlib.crc32(key.encode())}>()"
@@ -155,15 +155,19 @@ class Operation:
     def _refit(self, operands: dict[Any, Any], key: str) -> Any:
         """Resize the input of a real layer, smoothly, so that the layer still runs."""
         code, batch = encode(self.run, key, operands.get(1))
-        for form in forms.layer_inputs(operands[0], min(batch or forms.SIZE, 64)):
+        states = [item for item in leaves_of(operands.get(2)) if isinstance(item, Tensor) and item.dim() > 1]
+        for form in forms.layer_inputs(operands[0], states[0].shape[-2] if states else min(batch or forms.SIZE, 64)):
             try:
-                return self._apply({0: operands[0], 1: StandIn(self.run, key, "", code=code).tensor(form)})
-            except Exception:
-                continue
+                return self._apply({**operands, 1: StandIn(self.run, key, "", code=code).tensor(form)})
+            except Exception as error:
+                if is_autograd_error(error):
+                    break
         return None
 
 
 def stop_for(run: Run, site: Site, error: BaseException, operation: str) -> Stop:
-    excused_alike = any(key.startswith(f"{operation}(") for key in run.plan.excused)
+    excused_alike = any(
+        key.startswith(f"{operation}(") and kind == kind_of(error) for key, kind in run.plan.excused.items()
+    )
     is_doubtful = isinstance(error, MemoryError | RecursionError) or (excused_alike and not is_autograd_error(error))
     return Stop(summary(error), site, is_doubtful=is_doubtful or "allocate memory" in str(error))

@@ -33,6 +33,7 @@ class Setting:
     kind: str = "real"
     is_generous: bool = False  # a gradient may start at any input, and not only where a claim says
     is_hasty: bool = False  # gives up on costly code, so that a narrower slice is tried first
+    is_truthy: bool = False  # what a stand-in is, as a condition
     other_single: bool = False  # the second plausible shape for one-element tensors
     replicas: int = 1
 
@@ -42,7 +43,7 @@ class Plan:
     """What the runs have learnt so far. It only grows, and runs are compared once it has stopped growing."""
 
     forms: dict[str, Form] = field(default_factory=dict)
-    excused: dict[str, str] = field(default_factory=dict)  # failures of the old code on stand-ins, and where
+    excused: dict[str, str] = field(default_factory=dict)  # failures of the old code on stand-ins, and their kinds
     lengths: dict[str, int] = field(default_factory=dict)  # of stand-ins that are spread into arguments
     live: set[str] = field(default_factory=set)  # stand-ins where a gradient starts
     inputs: set[str] = field(default_factory=set)  # stand-ins that the code itself makes into leaves

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from .calls import call
 from .differences import Differences, Leaves, Recording
 from .entries import run_entries
-from .failure import Stop, summary
+from .failure import Stop, kind_of, summary
 from .forgiveness import Forgiveness
 from .hints import role_of
 from .observe import Observer
@@ -112,6 +112,7 @@ class Run:
             return False
         self.site = site
         self.covered.add(statement)
+        self.forgiveness.begin(site)
         self.steering.rounds.pop(statement, None)
         return True
 
@@ -130,7 +131,7 @@ class Run:
             raise self.stopped
         is_essential = site.is_essential if is_essential is None else is_essential
         if self.mode.learns and not is_essential:
-            self.plan.excused.setdefault(key, site.statement.place)
+            self.plan.excused.setdefault(key, kind_of(error))
         if key in self.plan.excused and not is_essential:
             if is_noted:
                 self.excused.setdefault(site.statement.place, summary(error))

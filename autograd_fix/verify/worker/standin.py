@@ -258,7 +258,7 @@ class StandIn:
         return isinstance(item, str) and item in self.members
 
     def __bool__(self) -> bool:
-        return self.form is not None and self.form.kind in ("int", "float")
+        return self.run.setting.is_truthy or (self.form is not None and self.form.kind in ("int", "float"))
 
     def __index__(self) -> int:
         return SIZE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .outline import FUNCTIONS, LOOPS, Statement, plain_text
@@ -88,7 +88,7 @@ class Steering:
         if is_empty and is_statement and statement.key in self.run.plan.steered:
             yield from range(2) if counts else itertools.islice(self.run.stand_in(f"items of {statement.key}"), 2)
 
-    def aim_at(self, statement: Statement, visited: set[Statement]) -> bool:
+    def aim_at(self, statement: Statement, visited: set[Statement], spared: Container[Statement] = ()) -> bool:
         """Adds to the plan what might make a statement run next time. False if nothing is left to try."""
         if statement in visited:
             return False
@@ -96,7 +96,12 @@ class Steering:
         task, run = self.run.task, self.run
         for test, direction in _conditions(statement):
             taken = self.taken.get(test.key)
-            if taken is not None and direction not in taken and test.key in task.common_tests(test.path):
+            if (
+                test not in spared
+                and taken is not None
+                and direction not in taken
+                and test.key in task.common_tests(test.path)
+            ):
                 forced = run.plan.steered.setdefault(test.key, [])
                 if direction not in forced:
                     forced.append(direction)
@@ -107,7 +112,9 @@ class Steering:
         assert isinstance(function.node, FUNCTIONS)
         statements = [each for outline in run.program.outlines.values() for each in outline.statements]
         callers = [each for each in statements if function.node.name in each.called and each not in run.covered]
-        return any(self.aim_at(caller, visited) for caller in callers if not task.is_cut_out(caller, run.setting))
+        return any(
+            self.aim_at(caller, visited, spared) for caller in callers if not task.is_cut_out(caller, run.setting)
+        )
 
 
 def _conditions(statement: Statement) -> Iterator[tuple[Statement, bool]]:

@@ -206,7 +206,8 @@ class Training:
         leaves = [self.run.leaves.tensors[key] for key in found]
         if self.run.forgiveness.anywhere(UPDATE):
             self.ledger.clear_after_manual_steps(leaves)
-        self.ledger.backward(site.statement.key, leaves, is_scaled=self.scale != 1)
+        felt = [leaf for leaf in leaves if self.ledger.is_needed and found[id(leaf)].any()]
+        self.ledger.backward(site.statement.key, felt, is_scaled=self.scale != 1)
         for leaf in leaves:
             leaf.grad = found[id(leaf)] if leaf.grad is None else leaf.grad.add_(found[id(leaf)])
 

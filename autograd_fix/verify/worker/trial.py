@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -75,7 +76,10 @@ class Trial:
         missing = [each for each in missing if not self.task.may_stay_unreached(each, run)]
         steered = [run.steering.aim_at(each, set()) for each in missing if each not in run.covered]
         if run.program is self.task.old:
-            steered += [run.steering.aim_at(each, set()) for each in self.task.sources if each not in run.covered]
+            spared = {up for each in needed for up in each.ancestors() if isinstance(up.node, ast.If)}
+            steered += [
+                run.steering.aim_at(each, set(), spared) for each in self.task.sources if each not in run.covered
+            ]
         for statement in [] if any(steered) else missing:
             scope = Scope(statement.path, statement.scope)
             is_entered = any((each.path, each.scope) == scope for each in run.covered)
