@@ -52,7 +52,7 @@ def closing_line(run: Run, findings: int) -> str:
         return f"Nothing to report after {extent}, with {_count(len(run.symptoms), 'finding')} ignored."
     moved = sum(parameter.moved for parameter in run.parameters)
     if not moved or run.error:
-        return f"No fault found in {extent}" + ("." if moved else ", but no parameter moved.")
+        return f"No fault found in {extent}" + (", but no parameter moved." if run.steps and not moved else ".")
     still = [_why_still(parameter) for parameter in run.parameters if not parameter.moved]
     reasons = ", ".join(f"{still.count(reason):,} {reason}" for reason in dict.fromkeys(still))
     total = _count(len(run.parameters), "parameter tensor")

@@ -25,6 +25,14 @@ class Evidence:
         self.devices: set[str] = set()
         self.notes: dict[str, None] = {}
 
+    def drop_abandoned_optimizers(self) -> None:
+        """One that was thrown away before it could have been used says nothing about the program."""
+        kept = [each for each in self.optimizers if each.reference() is not None or each.saw_backward or each.steps]
+        if len(kept) < len(self.optimizers):
+            self.optimizers = kept
+            for entry in self.ledger.parameters:
+                entry.optimized = any(entry in updates.entries for updates in kept)
+
     def look_at_parameters(self) -> None:
         for updates in self.optimizers:
             updates.enrol(self.ledger)

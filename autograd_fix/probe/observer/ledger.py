@@ -113,13 +113,13 @@ class Ledger:
                 self._refer(entry, tensor)
 
     def mark(self, tensor: torch.Tensor) -> Mark | None:
-        if (node := tensor.grad_fn) is not None:
+        if (node := grad_fn(tensor)) is not None:
             return node_mark(node)
         entry = self.find(tensor)
         return entry.mark if entry else None
 
     def set_mark(self, tensor: torch.Tensor, mark: Mark) -> None:
-        if (node := tensor.grad_fn) is not None:
+        if (node := grad_fn(tensor)) is not None:
             metadata: Any = node.metadata
             metadata[_KEY] = mark
         else:
@@ -134,8 +134,8 @@ class Ledger:
 
     def leaves(self, tensor: torch.Tensor) -> int:
         """The leaves that a tensor's graph leads to, one bit each."""
-        if tensor.grad_fn is not None:
-            return self.leaves_below(tensor.grad_fn)
+        if grad_fn(tensor) is not None:
+            return self.leaves_below(grad_fn(tensor))
         return self.bit(tensor) if tensor.requires_grad else 0
 
     def leaves_below(self, root: Node) -> int:
@@ -154,6 +154,13 @@ class Ledger:
                     mark.leaves |= node_mark(parent).leaves or 0
             pending.pop()
         return node_mark(root).leaves or 0
+
+
+def grad_fn(tensor: torch.Tensor) -> Node:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # a view that was made under `no_grad`, and whose base has been written to since
+        return None
 
 
 def node_mark(node: Node) -> Mark:

@@ -11,6 +11,12 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _CHUNK = 1 << 22
 
 
+def can_read() -> bool:
+    """False while a graph is being recorded, which reading a value would disturb, or under `torch.func`."""
+    capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    return not (capturing or torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
+
+
 def plain(tensor: torch.Tensor) -> torch.Tensor:
     """The real, dense values that this process holds."""
     tensor = getattr(tensor, "_local_tensor", tensor).detach()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .ledger import Entry, Ledger, leaf_of, node_mark, parents
+from .ledger import Entry, Ledger, grad_fn, leaf_of, node_mark, parents
 from .places import Place, user_frames, variables
 from .symptoms import prefixes
 
@@ -92,10 +92,10 @@ def _hidden_in(module: nn.Module) -> Iterator[tuple[str, torch.Tensor, Hiding]]:
         if attribute in ("_parameters", "_buffers", "_modules"):
             continue
         if issubclass(type(value), torch.Tensor) and value.requires_grad:
-            if value.grad_fn is None:
+            if grad_fn(value) is None:
                 yield attribute, value, Hiding(attribute, "tensor", None)
             elif (leaf := _only_leaf(value)) is not None:
-                yield attribute, leaf, Hiding(attribute, "computed", node_mark(value.grad_fn).place)
+                yield attribute, leaf, Hiding(attribute, "computed", node_mark(grad_fn(value)).place)
         elif issubclass(type(value), (list, tuple, dict)):
             holder = next(kind.__name__ for kind in (list, tuple, dict) if isinstance(value, kind))
             for name, tensor in _contents(attribute, value, depth=3):
@@ -104,7 +104,7 @@ def _hidden_in(module: nn.Module) -> Iterator[tuple[str, torch.Tensor, Hiding]]:
 
 def _only_leaf(tensor: torch.Tensor) -> torch.Tensor | None:
     """The leaf behind a short chain of casts and scalings."""
-    node = tensor.grad_fn
+    node = grad_fn(tensor)
     for _ in range(4):
         below = parents(node)
         if len(below) != 1:
@@ -151,6 +151,8 @@ def describe(entries: Iterable[Entry], everything: Collection[Entry]) -> str:
         next((prefix for prefix in prefixes(entry.name) if prefix not in outside), entry.name) for entry in chosen
     )
     parts = [f"`{name}`" for name in names if name]
+    if not parts and chosen and all(entry.optimized for entry in chosen):
+        return "what the optimizer holds"
     if unnamed := sum(not entry.name for entry in chosen):
         parts.append("an unnamed tensor" if unnamed == 1 else f"{unnamed} unnamed tensors")
     if len(parts) > 4:

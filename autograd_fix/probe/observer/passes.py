@@ -65,7 +65,7 @@ class Passes:
         self.loss_was_finite = True
         self.revisits = False  # backward entered a graph that an earlier step had used
         self.reentered_at: Place | None = None  # where the latest pass met a graph that backward had been in before
-        self._undecided: list[list[Use]] = []
+        self._undecided: list[tuple[int, list[Use]]] = []  # each with its time
         self._stepped = False
         self._hooks: list[Any] = []
 
@@ -74,6 +74,13 @@ class Passes:
         if key not in self.sinks:
             self.sinks[key] = Sink(at)
         return self.sinks[key]
+
+    def begin(self, at: Place) -> Sink:
+        self.count += 1
+        self.last = self.sink(at)
+        if self._stepped:
+            self._undecided, self._stepped = [], False
+        return self.last
 
     def walk(self, roots: Sequence[torch.Tensor], round_: int, inputs: Any = None) -> list[tuple[Node, Place | None]]:
         """Visit the graph as backward will. Each node comes with the nearest line that is known to have made it."""
@@ -118,8 +125,6 @@ class Passes:
         self, roots: Sequence[torch.Tensor], nodes: list[tuple[Node, Place | None]], sink: Sink, round_: int
     ) -> None:
         """Read the marks that the tracer left in this graph."""
-        if self._stepped:
-            self._undecided, self._stepped = [], False
         sink.traced += 1
         summands, summed_into = self._summands(roots)
         terms: list[tuple[Trails, Place | None]] = []
@@ -172,12 +177,12 @@ class Passes:
 
     def _suspect(self, uses: list[Use]) -> None:
         if (uses := [use for use in uses if use.trail.cut.kind is not Kind.LIBRARY]) and len(self._undecided) < 512:
-            self._undecided.append(uses)
+            self._undecided.append((self.ledger.tick(), uses))
 
-    def decide(self, trained: int, learning: int) -> None:
+    def decide(self, trained: int, learning: int, cleared: int = 0) -> None:
         """A dead term is a fault if it came from the parameters that this loss is used to train."""
         self._stepped = True
-        for uses in self._undecided:
+        for uses in (uses for time, uses in self._undecided if time > cleared):
             # Under `no_grad`, a part that gets no gradient from anywhere is simply frozen.
             relevant = {
                 use.trail.cut: use
@@ -191,7 +196,7 @@ class Passes:
         reached = 0
         for root in roots:
             reached |= self.ledger.leaves(root)
-        whole = any(use.whole for uses in self._undecided for use in uses)
+        whole = any(use.whole for _, uses in self._undecided for use in uses)
         self.decide(-1 if whole else reached, reached)
 
     def _listener(self, node: Node, place: Place | None) -> Any:

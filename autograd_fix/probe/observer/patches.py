@@ -38,14 +38,14 @@ class Patches:
             self._undo.pop()()
 
 
-def set_mode(mode: TorchFunctionMode, on: bool) -> None:
-    """Put a mode under the program's own, so that their `with` blocks still pop what they pushed."""
-    count = torch._C._len_torch_function_stack()
-    if not (on or count):
-        return
-    stack = [torch._C._pop_torch_function_stack() for _ in range(count)][::-1]
-    stack = [each for each in stack if each is not mode]
-    if on:
-        stack.insert(sum(isinstance(each, DeviceContext) for each in stack), mode)  # torch keeps that one lowest
-    for each in stack:
+def set_mode(mode: TorchFunctionMode, on: bool) -> bool:
+    """Put a mode under the program's own, so that their `with` blocks still pop what they pushed.
+
+    Returns whether it was on before.
+    """
+    stack = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())][::-1]
+    others = [each for each in stack if each is not mode]
+    lowest = sum(isinstance(each, DeviceContext) for each in others)  # torch keeps that one at the bottom
+    for each in (*others[:lowest], *[mode] * on, *others[lowest:]):
         torch._C._push_on_torch_function_stack(each)
+    return len(others) < len(stack)

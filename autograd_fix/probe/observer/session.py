@@ -16,7 +16,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 from .evidence import Evidence
 from .failures import explain_backward, explain_crash
 from .ledger import Node
-from .measure import state
+from .measure import can_read, state
 from .passes import Sink
 from .patches import Patches, set_mode
 from .places import Place, calling_frame, here, user_frames
@@ -70,6 +70,8 @@ class Session:
         wrap(nn.Parameter, "__new__", self._new_leaf)
         wrap(torch.autograd.Variable, "__new__", self._new_leaf)
         wrap(torch, "compile", self._compile)
+        for layer in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder):
+            wrap(layer, "__call__", self._attention)
         if hasattr(torch.utils, "swap_tensors"):
             wrap(torch.utils, "swap_tensors", self._swap)
         self._patches.hold(register_optimizer_step_pre_hook(self._before_step))
@@ -120,10 +122,9 @@ class Session:
                     self.evidence.passes.walk(_roots(tensors), self._tracer.round)
             return original(*args, **kwargs)
         evidence, passes = self.evidence, self.evidence.passes
-        sink = passes.last = passes.sink(here())
-        passes.count += 1
+        sink = passes.begin(here())
         traced = self._tracing and self._window > 0
-        self._inspecting = (sink.schedule.due() or traced) and not _capturing()
+        self._inspecting = (sink.schedule.due() or traced) and can_read()
         if self._tracing:
             set_mode(self._tracer, False)
         if self._inspecting:
@@ -157,6 +158,7 @@ class Session:
     def _inspect(self, roots: Sequence[torch.Tensor], sink: Sink, traced: bool, inputs: Any) -> None:
         evidence, passes = self.evidence, self.evidence.passes
         nodes = passes.walk(roots, self._tracer.round, inputs)
+        evidence.drop_abandoned_optimizers()
         self.saw_graph(roots, [node for node, _ in nodes], sink)
         if traced:
             passes.trace(roots, nodes, sink, self._tracer.round)
@@ -203,8 +205,9 @@ class Session:
             cleared = [self._record_of(owner)] if isinstance(owner, Optimizer) else self._holding(owner)
             for updates in cleared:
                 updates.leftover, updates.carrying = None, False
-                if not updates.last_audit or updates.steps < updates.schedule.first:
-                    updates.note_clearing(here(), self.evidence.ledger.tick(), self._backward_time)
+                if updates.steps < updates.schedule.first:
+                    updates.note_clearing(here(), self._backward_time)
+                updates.cleared = self.evidence.ledger.tick()
         return original(owner, *args, **kwargs)
 
     def _holding(self, module: nn.Module) -> list[Updates]:
@@ -222,7 +225,7 @@ class Session:
         has_closure = any(map(callable, (*args[1:], *kwargs.values())))
         with self._guard:
             updates = self._record_of(optimizer)
-            if (updates.schedule.due() or self._tracing) and updates.audited and not _capturing():
+            if (updates.schedule.due() or self._tracing) and updates.audited and can_read():
                 updates.step_at = here()
                 updates.cleared_late = updates.cleared > self._backward_time > 0 and not has_closure
                 step.audit = Audit(updates, self.evidence.ledger)
@@ -252,7 +255,7 @@ class Session:
             audit.read_gradients()
         audit.finish()
         self.evidence.modules.survey_if_needed()
-        passes.decide(audit.bits(with_gradient=False), audit.bits(with_gradient=True))
+        passes.decide(audit.bits(with_gradient=False), audit.bits(with_gradient=True), audit.updates.cleared)
         poisoning = audit.updates.poisoning
         if poisoning and poisoning.step == audit.updates.steps == poisoning.last_good_step + 1 and self._tracing:
             poisoning.change = passes.poisoned
@@ -283,6 +286,19 @@ class Session:
             self.evidence.notes["`torch.compile` is in use, so cuts were not traced to their lines"] = None
         return original(*args, **kwargs)
 
+    def _attention(self, original: Callable[..., Any], layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        """In evaluation these layers take a fast path, with other roundings, unless they see a mode."""
+
+        def attention(*operands: Any) -> Any:
+            return nn.Module.__call__(layer, *args, **kwargs)  # not `original`: torch.fx replaces this method
+
+        if layer.training or not self._tracing or not set_mode(self._tracer, False):
+            return attention()
+        try:
+            return self._tracer.__torch_function__(attention, (), (args, [*kwargs.values()], [*layer.parameters()]))
+        finally:
+            set_mode(self._tracer, self._tracing)
+
     def _swap(self, original: Callable[..., Any], t1: torch.Tensor, t2: torch.Tensor) -> Any:
         with self.evidence.ledger.released(t1, t2):
             return original(t1, t2)
@@ -295,11 +311,6 @@ def _is_module(args: tuple[Any, ...]) -> bool:
 def _roots(tensors: Any) -> list[torch.Tensor]:
     many = tensors if isinstance(tensors, (list, tuple)) else [tensors]
     return [tensor for tensor in many if isinstance(tensor, torch.Tensor)]
-
-
-def _capturing() -> bool:
-    """Reading a value would break the recording of a CUDA graph."""
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]
 
 
 def _is_running(frame: FrameType, inner: FrameType | None) -> bool:

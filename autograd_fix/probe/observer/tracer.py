@@ -12,8 +12,8 @@ from . import operations
 from .cuts import Cut, Kind, Mark, Trail, Trails, continued, merged
 from .escapes import Escapes, callee, is_foreign
 from .guard import Guard
-from .ledger import Ledger, Node, node_mark, parents
-from .measure import state
+from .ledger import Ledger, Node, grad_fn, node_mark, parents
+from .measure import can_read, state
 from .places import Location, Place, calling_frame, here, is_users, user_stack
 from .syntax import no_grad_block
 
@@ -79,8 +79,10 @@ class Tracer(TorchFunctionMode):
             operand = self.operand(source)
             if operand.live:
                 trails = self._cut(Kind.REWRAP, spelling, [operand])
-            else:
-                trails = continued(operand.trails, self._site(Kind.DETACH, spelling)) if operand.trails else {}
+            elif any(trail.sources and trail.cut.kind is not Kind.LIBRARY for trail in operand.trails.values()):
+                trails = continued(operand.trails, self._site(Kind.DETACH, spelling))
+            else:  # data, or a copy of a parameter, which has a life of its own
+                trails = {}
             self.ledger.set_mark(result, Mark(here(), trails))
 
     def operand(self, tensor: torch.Tensor) -> Operand:
@@ -91,7 +93,7 @@ class Tracer(TorchFunctionMode):
             # `from_numpy` and the old constructors make tensors out of the mode's sight.
             trails = self.escapes.behind(tensor)
             self.ledger.set_mark(tensor, Mark(None, trails))
-        return Operand(tensor, tensor.grad_fn, tensor.requires_grad and not trails, trails)
+        return Operand(tensor, grad_fn(tensor), tensor.requires_grad and not trails, trails)
 
     def _operands(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Operand]:
         values = args[:1] if name in operations.FIRST_ONLY else (*args, *kwargs.values())
@@ -119,11 +121,11 @@ class Tracer(TorchFunctionMode):
 
     def _computed(self, name: str, operands: list[Operand], returned: list[Trails], output: torch.Tensor) -> None:
         same = next((operand for operand in operands if operand.tensor is output), None)
-        if output.requires_grad and (output.grad_fn is same.node if same else self._is_old_leaf(output)):
+        if output.requires_grad and (grad_fn(output) is same.node if same else self._is_old_leaf(output)):
             return  # a cast that had nothing to do, or a write into a parameter
         live = [operand for operand in operands if operand.live]
         inherited = [*(operand.trails for operand in operands if operand.trails), *returned]
-        if live and output.grad_fn is not None and torch.is_grad_enabled():
+        if live and grad_fn(output) is not None and torch.is_grad_enabled():
             mark = self._joined(operations.family(name), operands, returned)
         elif live:
             mark = Mark(here(), merged([*inherited, self._severed(name, live, output)]))
@@ -133,11 +135,11 @@ class Tracer(TorchFunctionMode):
             node_mark(same.node).overwritten_at = mark.place
         self.ledger.set_mark(output, mark)
         risky = live and self.first_non_finite is None and operations.family(name) in operations.RISKY
-        if risky and output.requires_grad and state(output) == "not finite":
+        if risky and output.requires_grad and can_read() and state(output) == "not finite":
             self.first_non_finite = mark.place
 
     def _is_old_leaf(self, output: torch.Tensor) -> bool:
-        return output.grad_fn is None and self.ledger.find(output) is not None
+        return grad_fn(output) is None and self.ledger.find(output) is not None
 
     def _joined(self, family: str, operands: list[Operand], returned: list[Trails]) -> Mark:
         dead = [operand for operand in operands if operand.trails]
@@ -212,7 +214,7 @@ class Tracer(TorchFunctionMode):
 
     def _flagged(self, operand: Operand) -> None:
         tensor = operand.tensor
-        if tensor.grad_fn is not None:
+        if grad_fn(tensor) is not None:
             return
         if not tensor.requires_grad:
             self.ledger.entry(tensor).frozen_at = here()

@@ -48,6 +48,7 @@ class Updates:
     audited: bool
     schedule: Schedule = field(default_factory=Schedule)
     entries: dict[Entry, None] = field(default_factory=dict)
+    saw_backward: bool = False
     step_at: Place | None = None
     cleared_at: Place | None = None
     cleared: int = 0  # on the ledger's clock
@@ -88,15 +89,16 @@ class Updates:
                 held.append((entry, tensor, None if rate is None else float(rate)))
         return held
 
-    def note_clearing(self, at: Place, now: int, last_backward: int) -> None:
+    def note_clearing(self, at: Place, last_backward: int) -> None:
         if not self.steps and last_backward > self.cleared:
             self.discards += 1
             for entry in self.entries:
                 if (tensor := entry.tensor) is not None and tensor.grad is not None and self.discards <= 64:
                     entry.gradients.add(state(tensor.grad))
-        self.cleared_at, self.cleared = at, now
+        self.cleared_at = at
 
     def before_backward(self) -> None:
+        self.saw_backward = True
         if self.leftover:
             entry, was = self.leftover
             gradient = None if entry.tensor is None else entry.tensor.grad
