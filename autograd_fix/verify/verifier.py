@@ -13,6 +13,7 @@ from autograd_fix.findings import Finding
 from autograd_fix.sources.workspace import Workspace
 from autograd_fix.verify.encoding import PRESUMED, encode_request
 from autograd_fix.verify.process import Worker, WorkerLost
+from autograd_fix.verify.scripts import snippet_files
 from autograd_fix.verify.verdict import Row, Verdict, Verification, VerifierError
 
 SECONDS_PER_VERDICT = 60.0
@@ -79,7 +80,9 @@ class Verifier:
             worker = self._started()
             try:
                 machine = worker.wait_until_ready()
-                return _verification({**machine, **worker.ask(request, SECONDS_PER_VERDICT)})
+                reply = worker.ask(request, SECONDS_PER_VERDICT)
+                snippets = snippet_files(request, reply["replay"]) if "replay" in reply else ()
+                return _verification({**machine, **reply, "snippets": snippets})
             except BaseException as error:
                 was_cancelled = self._worker is not worker
                 self.close()
@@ -101,5 +104,5 @@ def _verification(reply: dict[str, Any]) -> Verification:
         notes=tuple(reply.get("notes", ())),
         rows=tuple(Row(*row) for row in reply.get("rows", ())),
         reproduced=reply.get("reproduced", False),
-        snippets=tuple((name, text) for name, text in reply.get("snippets", ())),
+        snippets=reply.get("snippets", ()),
     )

@@ -42,6 +42,8 @@ def shown(value: Value) -> str:
         return text + ", with its graph" * (value.has_graph and not value.is_weight)
     if value.kind == "list":
         return ", ".join(map(shown, value.data[:3])) + ", ..." * (len(value.data) > 3)
+    if value.kind == "dict":
+        return ", ".join(f"{key}={shown(item)}" for key, item in list(value.data.items())[:3])
     return str(value.data)[:40] if value.kind == "text" else value.kind
 
 

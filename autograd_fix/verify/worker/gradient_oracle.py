@@ -103,8 +103,8 @@ def _mismatch(
         or not own[1][index].matches(own[0].training.firings[index], own[2], slack=10)
     ):
         return Outcome(INCONCLUSIVE, "finite differences do not agree with autograd on this code", progress=3)
-    found = sum(value for leaf, value in after.slopes.items() if leaf in targets)
-    was = sum(value for leaf, value in before.slopes.items() if leaf in targets)
+    found = after.slope(targets)
+    was = before.slope(targets)
     reason = "the gradient is still lost" if not _differ(before, after) or not found else "the gradient is wrong"
     reason += (
         f": along a random direction it is {found:.4g}, and finite differences of the old code give {slope.value:.4g}"
@@ -130,6 +130,18 @@ def _rows(before: Firing, after: Firing, error: BaseException | None) -> list[tu
     return rows
 
 
+def slope_report(trial: Trial, program: Program) -> list[str]:
+    """Each loss's gradient along the chosen direction, beside the finite difference of the old code."""
+    measured = _slopes(trial, trial.task.old)
+    if measured is None:
+        return []
+    _, slopes, targets = measured
+    return [
+        f"slope of loss {number}: autograd {firing.slope(targets):.6g}, finite differences of the old code {slope.value:.6g}"
+        for number, (slope, firing) in enumerate(zip(slopes, trial.double(program).training.firings, strict=False), 1)
+    ]
+
+
 def has_slope(trial: Trial, index: int) -> bool:
     measured = _slopes(trial, trial.task.old)
     slopes = measured[1][index : index + 1] if measured else []
@@ -144,7 +156,7 @@ def lost_gradient(trial: Trial) -> tuple[str, str, str] | None:
     old, slopes, targets = measured
     for slope, firing in zip(slopes, old.training.firings, strict=True):
         if slope.is_smooth and not slope.matches(firing, targets, slack=10):
-            found = sum(value for leaf, value in firing.slopes.items() if leaf in targets)
+            found = firing.slope(targets)
             return f"slope, should be {slope.value:.4g}", f"{found:.4g}", ""
     if old.forgiveness.lost_graph:
         return f"gradient through {old.forgiveness.lost_graph}", "none", ""

@@ -17,7 +17,7 @@ from .parallel import has_several_gpus
 from .plan import SIZE, Setting
 from .request import FLAG, GATHER, GRADIENT, HOOK, Request
 from .run import Run
-from .snippets import snippets
+from .snippets import replay_data
 from .task import Task
 from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Trial
 
@@ -46,7 +46,7 @@ def answer(request: Request, device: torch.device) -> dict[str, Any]:
     if outcome.verdict == VERIFIED and (statement := task.unexplained()):
         reason = f"the repair is right, but no finding explains the change to {statement.place}"
         outcome = replace(outcome, verdict=INCONCLUSIVE, reason=reason)
-    return {**vars(outcome), **_assumptions(trial), "snippets": snippets(trial)}
+    return {**vars(outcome), **_assumptions(trial), "replay": replay_data(trial)}
 
 
 def _settings(task: Task) -> Iterator[Setting]:

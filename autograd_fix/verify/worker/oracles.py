@@ -150,7 +150,7 @@ def _held(value: Any, depth: int = 4) -> list[Tensor]:
     return found
 
 
-def _untrained(run: Run) -> tuple[set[str], int]:
+def untrained_tensors(run: Run) -> tuple[set[str], int]:
     """The trainable tensors in use that nothing would move, and the number in use."""
     training = run.training
     modules = [each for each in run.instances if isinstance(each, nn.Module)]
@@ -171,7 +171,7 @@ def _parts(module: nn.Module) -> list[Any]:
 
 def _trained(trial: Trial, oracle: str) -> Outcome:
     assert trial.reference and trial.repaired
-    (old, old_count), (new, new_count) = _untrained(trial.reference), _untrained(trial.repaired)
+    (old, old_count), (new, new_count) = untrained_tensors(trial.reference), untrained_tensors(trial.repaired)
     claimed = old & set(map(fingerprint, _held(trial.reference.forgiveness.suspects)))
     if not claimed and any(claim.oracle == oracle for claim in trial.task.request.others):
         claimed = old - new

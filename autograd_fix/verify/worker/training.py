@@ -35,6 +35,9 @@ class Firing:
     slopes: dict[str, float] = field(default_factory=dict)  # the gradient along each leaf's direction, by fingerprint
     names: dict[str, str] = field(default_factory=dict)
 
+    def slope(self, leaves: set[str]) -> float:
+        return sum(slope for leaf, slope in self.slopes.items() if leaf in leaves)
+
 
 class Training:
     def __init__(self, run: Run) -> None:
@@ -118,7 +121,8 @@ class Training:
         total, size = self._total(site, loss, gradient, is_call)
         firing = Firing(site, float(total.detach()) / self.scale, size)
         self.firings.append(firing)
-        run.observer.note("the loss", [firing.value, size])
+        run.observer.note("the loss", firing.value)
+        run.observer.note("the number of elements in the loss", size)
         nodes, reached = graph_of([total])
         for leaf in reached:
             run.leaves.touch(leaf)
