@@ -28,8 +28,8 @@ def capable_client():
 
 
 @asynccontextmanager
-async def running_editor(capabilities, options=None, env=None):
-    client = await ClientServerConfig([sys.executable, "-m", "autograd_fix", "server"], server_env=env).start()
+async def running_editor(capabilities, options=None, arguments=("-m", "autograd_fix", "server")):
+    client = await ClientServerConfig([sys.executable, *arguments]).start()
     editor = Editor(client)
     try:
         params = types.InitializeParams(capabilities=capabilities, initialization_options=options)
@@ -127,6 +127,9 @@ class Editor:
     async def actions(self, *args, **kwargs):
         request = self.client.text_document_code_action_async(self.action_params(*args, **kwargs))
         return list(await asyncio.wait_for(request, TIMEOUT))
+
+    async def actions_at_finding(self, uri, index=0):
+        return await self.actions(uri, (await self.diagnostics(uri))[index].range)
 
     async def hover(self, uri, position):
         params = types.HoverParams(types.TextDocumentIdentifier(uri), position)
