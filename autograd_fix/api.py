@@ -51,7 +51,7 @@ def apply(
     checker = _checker(paths, select, ignore, exclude)
     found = scan(checker, repairs=False, jobs=jobs)
     interpreter = None if python is None else Path(python)
-    with open_repairer(checker.selection.configuration, verify, device, interpreter) as repairer:
+    with open_repairer(checker.selection.configuration, verify and bool(found.groups), device, interpreter) as repairer:
         policy = Policy(unsafe_fixes, accept_inconclusive)
         return Session(checker, Workspace(), repairer, policy, Listener(), write).run(found)
 
@@ -71,6 +71,7 @@ def open_repairer(
 
         real_run = partial(verify_by_running, run, Path.cwd(), device=device, python=python)
     with Verifier(device=device, python=python) as verifier:
+        verifier.warm_up()
         yield Repairer(configuration, verifier, real_run)
 
 

@@ -114,6 +114,8 @@ class Session:
         for key, finding in planner.stage.reported.items():
             if key not in self._settled:
                 self._settle(key, self._left_open(planner, key, finding))
+            elif self._settled[key].status is not Status.OPEN:
+                self._settle(key, replace(self._seen[key], reason="a later repair brought the finding back"))
 
     def _take_note(self, stage: Stage) -> None:
         for key, finding in stage.reported.items():

@@ -36,7 +36,7 @@ class Configuration:
         self._ignore = rule_names(ignore)
         self._exclude = list(exclude)
         self._excluded_paths = {Path(os.path.abspath(path)) for path in exclude if os.path.lexists(path)}
-        self._patterns: list[Patterns] = []
+        self._patterns: dict[Path, Patterns] = {}
         self._settings: dict[str, Settings | SourceError] = {}
         self._rules: dict[Settings, tuple[Rule, ...]] = {}
         if exclude:
@@ -44,8 +44,8 @@ class Configuration:
 
     def anchor_excludes(self, folder: Path) -> None:
         """Make this run's own patterns count from `folder` too."""
-        if self._exclude:
-            self._patterns.append(_exclusions(folder, self._exclude))
+        if self._exclude and folder not in self._patterns:
+            self._patterns[folder] = _exclusions(folder, self._exclude)
 
     def enabled(self, path: Path) -> frozenset[str]:
         """The names of the rules that hold for a file, with those that only a watched run can show."""
@@ -66,7 +66,7 @@ class Configuration:
     def excludes(self, path: Path, is_folder: bool = False) -> bool:
         if self._excluded_paths and not self._excluded_paths.isdisjoint((path, *path.parents)):
             return True
-        if any(patterns.verdict(path, is_folder) for patterns in self._patterns):
+        if any(patterns.verdict(path, is_folder) for patterns in self._patterns.values()):
             return True
         patterns = self._nearest(path).exclude
         return patterns is not None and bool(patterns.verdict(path, is_folder))

@@ -37,7 +37,7 @@ def test_a_clean_check_loads_nothing_heavy(cli, write_files, broken):
 
 
 def test_check_runs_no_code_and_never_imports_torch(cli, write_files, broken):
-    folder = write_files({"train.py": f"open('ran', 'w')\n{broken}"})
+    folder = write_files({"train.py": f"open('ran', 'w')\n{broken}", "difflib.py": "open('ran', 'w')"})
     done = cli("check", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 1
     assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

@@ -140,7 +140,7 @@ def test_a_finding_that_a_repair_uncovers_is_repaired_too(run):
 
 def test_repairs_that_feed_each_other_come_to_an_end(run):
     run("ping + x\n", {"ping": [("ping + x", "x + pong")], "pong": [("x + pong", "ping + x")]})
-    assert len(run.verifier.calls) < 10
+    assert run.report.exit_status == 1
 
 
 def test_repairs_in_the_same_code_know_of_each_other_and_are_verified_together(run):
