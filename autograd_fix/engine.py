@@ -49,9 +49,12 @@ def _diagnose(project: Project, module: Module, rules: Sequence[Rule]) -> dict[t
     found: dict[tuple[str, ast.AST], Found] = {}
     triggers = dict.fromkeys(trigger for rule in rules for trigger in rule.triggers)
     for trace in roots.traces(project, module, triggers):
+        count = len(found)
         for rule in rules:
             for diagnosis in rule.find(trace):
                 found.setdefault((rule.name, diagnosis.at.node), (rule, trace, diagnosis))
+        if len(found) == count:
+            trace.release()
     return found
 
 

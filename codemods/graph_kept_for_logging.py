@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
-    by_holder: dict[ast.AST, list[accumulation.Kept]] = {}
+    by_function: dict[ast.AST, list[accumulation.Kept]] = {}
     for kept in accumulation.kept_graphs(trace):
-        by_holder.setdefault(kept.backward.node, []).append(kept)
-    for group in by_holder.values():
+        by_function.setdefault(kept.value.frame.node, []).append(kept)
+    for group in by_function.values():
         places = list({kept.value.node: kept for kept in group}.values())
         first = places[0]
         yield Diagnosis(

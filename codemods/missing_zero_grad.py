@@ -30,7 +30,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
                 at=step,
                 message=f"the gradients of {quote(step.inputs[0])} are not cleared between steps, "
                 "so each step applies all earlier ones again",
-                tier=Tier.SAFE,
+                # With no loop in sight, the caller that brought the optimizer may clear it.
+                tier=Tier.UNSAFE if len(steps) == 1 and optimizer.op is Op.OUTSIDE else Tier.SAFE,
                 oracle=Oracle.UPDATE,
                 faults=[step],
                 sinks=backwards,

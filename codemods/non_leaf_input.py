@@ -44,6 +44,8 @@ def _repair(trace: Trace, lost: LostInput, patch: Patch) -> None:
         leaf = None if change.carried else leaves.lost_leaf(made)
         if change.keeps_graph:
             editor.insert_after(change.statement, [f"{change.variable}.retain_grad()"])
+        elif not change.variable:
+            editor.append(made.node, ".detach().requires_grad_()")
         elif leaf and is_made_inside(leaf, made) and made.statement is change.statement:
             flag_last(editor, made, leaf)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from autograd_fix.analysis import containers, timeline
+from autograd_fix.analysis import containers, naming, optimizers, timeline
 from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.trace import Trace, graph_of, history_of, reachable
 from autograd_fix.analysis.values import CONTAINERS, Block, Kind, Op, Value
@@ -26,22 +26,34 @@ def kept_graphs(trace: Trace) -> list[Kept]:
         return []
     used = graph_of(*(call.inputs[0] for call in trace.all(Op.BACKWARD)))
     used_nodes = {value.node for value in used}
-    steps = {step: call for call in backwards if (step := timeline.current_pass(call))}
+    trained = {value for value in used if value.op is Op.WEIGHTS or value.leaf}
     found = []
     for holder in (*trace.all(Op.MATH), *trace.all(Op.PACK)):
-        if not holder.is_live or holder.node in used_nodes or not (added := _added(holder)):
+        if not holder.is_live or holder.node in used_nodes or not holder.block.loops() or not (added := _added(holder)):
             continue
-        step = next((block for block in holder.block.loops() if block in steps), None)
-        if step and _outlives(holder, step) and not _may_be_backpropagated(trace, holder):
-            graph = graph_of(steps[step].inputs[0])
-            for value in (item for part in added for item in _tensors(part)):
-                is_reported = value.node not in used_nodes  # else it is taken out again for the loss
-                if is_reported and any(
-                    source in graph and source.op in (Op.MATH, Op.CALL) and not source.leaf
-                    for source in reachable([value], _plain_inputs)
-                ):
-                    found.append(Kept(_handed_over(value, steps[step]), steps[step]))
+        loops = holder.block.loops()
+        step = next((loop for loop in loops if any(timeline.current_pass(call) is loop for call in backwards)), None)
+        is_evaluation = step is not loops[0] and any(naming.is_evaluation(name) for name in _names_around(holder))
+        step = loops[0] if is_evaluation else step
+        if not step or not _outlives(holder, step) or _may_be_backpropagated(trace, holder):
+            continue
+        for value in (item for part in added for item in _tensors(part) if item.node not in used_nodes):
+            if is_evaluation and not trained.isdisjoint(optimizers.sure_graph(trace, value)):
+                found.append(Kept(_handed_over(value, holder), backwards[0]))
+            own = [
+                source
+                for source in reachable([value], _plain_inputs)
+                if source.op in (Op.MATH, Op.CALL) and not source.leaf
+            ]
+            calls = [call for call in backwards if timeline.current_pass(call) is step]
+            if call := next((call for call in calls if not graph_of(call.inputs[0]).keys().isdisjoint(own)), None):
+                found.append(Kept(_handed_over(value, call), call))
     return [kept for kept in found if isinstance(kept.value.node, ast.expr) and kept.value.kind not in CONTAINERS]
+
+
+def _names_around(holder: Value) -> list[str]:
+    loop = holder.block.loops()[0]
+    return [holder.frame.name, loop.subject.label if loop.subject else ""]
 
 
 def _added(holder: Value) -> list[Value]:

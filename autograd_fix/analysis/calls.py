@@ -124,6 +124,8 @@ def unseen(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Val
     """A call of an object that is out of sight: a model, unless it is used like a loss function."""
     given = args.all()
     is_criterion = naming.is_criterion(callee.label) or naming.is_criterion(callee.identity.name)
+    if naming.is_factory(callee.label):
+        return opaque(tracer, node, callee.label, args)
     compares = len(given) > 1 and any(value.grad >= Grad.UNKNOWN or value.severed for value in given)
     if is_criterion and compares and not any(map(layers.is_model, given)):
         value = tensors.math(tracer, node, "unseen_loss", args, "torch")
@@ -217,7 +219,8 @@ def _is_worth_following(tracer: Tracer, frame: Frame, args: Arguments) -> bool:
 
 
 def _unfollowed(tracer: Tracer, function: Function, args: Arguments, node: ast.AST, name: str) -> Value:
-    if function.receiver and layers.is_module(function.receiver):
+    computes = name == "forward" or any(value.is_live or value.kind is Kind.TENSOR for value in args.all())
+    if function.receiver and layers.is_module(function.receiver) and computes:
         return layers.apply_model(tracer, function.receiver, args, node, name)
     value = opaque(tracer, node, name, args.after(function.receiver) if function.receiver else args)
     if not tracer.block.grad_off:

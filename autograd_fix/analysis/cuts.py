@@ -134,6 +134,8 @@ class _Finder:
                 continue
             if sink.certainty is Certainty.NAMED and revival.cause > Cause.DETACH:
                 continue
+            if not whole and revival.cause is Cause.NO_GRAD and reviver.is_fixed(revival):
+                continue
             path = self._path(sink, revival)
             path.whole = whole
             self._add_terms_inside(path, reviver)

@@ -12,7 +12,7 @@ from autograd_fix.analysis.values import Block, Kind, Op, Value
 
 @dataclass(frozen=True)
 class Change:
-    variable: str  # as written where the change is made
+    variable: str  # as written where the change is made; empty for an item of a container
     last: Value  # the last rebinding of the variable, or write into it
     statement: ast.stmt  # the statement after which the variable is final
     carried: bool  # it is handed to the next step
@@ -71,10 +71,8 @@ def lost_inputs(trace: Trace) -> list[LostInput]:
 def _is_used(trace: Trace, read: Value) -> bool:
     """Not only tested for None, or cleared."""
     uses = trace.consumers(read)
-    is_cleared = isinstance(
-        parent := read.module.parents.get(read.node), ast.Attribute
-    ) and "zero_()" in read.module.text_of(read.statement)
-    return not (is_cleared and parent) and (not uses or any(use.op is not Op.METADATA for use in uses))
+    is_cleared = "zero_()" in read.module.text_of(read.statement)
+    return not is_cleared and (not uses or any(use.op is not Op.METADATA for use in uses))
 
 
 def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Value]) -> Change | None:
@@ -89,9 +87,12 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
     made = max(computed, key=lambda value: value.time)
     loop = timeline.crossed_loop(made, read)
     history = history_of(made)
-    if loop and any(value.op is Op.GRAD and value.node is read.node for value in history):
-        return _last_change(trace, tensor, made, loop, keeps_graph=False)
-    if loop and earlier and earlier.inputs[0].base in history and made.op is not Op.CALL:
+    is_updated = any(value.op is Op.GRAD and value.node is read.node for value in history)
+    if loop and (is_updated or (earlier and earlier.inputs[0].base in history and made.op is not Op.CALL)):
+        if any(user.op is Op.PACK and user.kind is not Kind.TUPLE for user in trace.consumers(made)) and _is_an_item(
+            tensor
+        ):
+            return Change("", made, made.statement, True, False)
         return _last_change(trace, tensor, made, loop, keeps_graph=False)
     if (
         not made.is_live
@@ -109,6 +110,21 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
     is_wanted = leaf is None or leaves.is_parameter(leaf) or leaves.is_optimised(trace, leaf)
     is_wanted = is_wanted or any(other.inputs[0].identity is leaf.identity for other in trace.all(Op.GRAD) if leaf)
     return _last_change(trace, tensor, made, None, keeps_graph=is_wanted)
+
+
+def _is_an_item(tensor: Value) -> bool:
+    """Taken out of a list or dict, by an index or by a loop."""
+    target = tensor.inputs[0] if tensor.op is Op.READ and isinstance(tensor.node, ast.Name) else tensor
+    return (
+        isinstance(target.node, ast.Subscript)
+        or (
+            target.op is Op.BIND
+            and target.block.is_loop
+            and target.inputs[0].node is target.node
+            and not isinstance(target.statement, ast.Assign)
+        )
+        or isinstance(target.block.node, ast.comprehension)
+    )
 
 
 def _last_change(trace: Trace, tensor: Value, made: Value, loop: Block | None, *, keeps_graph: bool) -> Change | None:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from autograd_fix.findings import Scope, Span
 from autograd_fix.sources.source import Source
@@ -14,8 +13,7 @@ from autograd_fix.sources.source import Source
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-@dataclass(frozen=True, eq=False)
-class Definition:
+class Definition(NamedTuple):
     """A top-level function, or a method of a top-level class."""
 
     module: Module
@@ -42,8 +40,9 @@ class Module:
                 found.setdefault(name, []).append(statement)
         return found
 
-    @cached_property
+    @property
     def definitions(self) -> list[Definition]:
+        """Not cached: a module that refers to itself would keep its tree until the next garbage collection."""
         found = []
         for statement in _top_level(self.tree.body):
             if isinstance(statement, FunctionNode):
@@ -53,6 +52,12 @@ class Module:
                     Definition(self, node, statement) for node in statement.body if isinstance(node, FunctionNode)
                 ]
         return found
+
+    @cached_property
+    def top_level_text(self) -> str:
+        """The code that runs when the file does, without its definitions and imports."""
+        declarations = FunctionNode | ast.ClassDef | ast.Import | ast.ImportFrom
+        return "".join(self.lines_of(item) for item in self.tree.body if not isinstance(item, declarations))
 
     @cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:

@@ -30,7 +30,7 @@ _SETTING = _words("""
 """)
 _OPTIMIZER = _words("optimizer optimiser optim opt optimizers optimisers")
 _SCHEDULER = _words("scheduler schedule sched lr")
-_FIXED = _words("teacher target frozen ema momentum reference ref old pretrained fixed")
+_FIXED = _words("teacher target frozen ema momentum reference ref old pretrained fixed inference")
 _EVALUATION = _words("eval evaluate evaluation val valid validate validation test predict infer inference metric log")
 
 
@@ -54,6 +54,10 @@ def is_model(name: str) -> bool:
 def is_any_model(name: str) -> bool:
     """A name such as `model`, which fits whichever network the project has."""
     return bool(words(name)) and words(name) <= _GENERIC_MODEL
+
+
+def is_factory(name: str) -> bool:
+    return not words(name).isdisjoint({"class", "cls", "factory", "builder"})
 
 
 def is_prediction(name: str) -> bool:

@@ -6,6 +6,7 @@ import ast
 
 from autograd_fix.analysis import containers, layers, naming
 from autograd_fix.analysis.classes import Instance
+from autograd_fix.analysis.facts import TENSOR_METHODS
 from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.trace import Trace, history_of, reachable
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
@@ -80,6 +81,13 @@ def sure_graph(trace: Trace, *values: Value) -> dict[Value, None]:
             )
             if value.ref is None or is_a_method or not is_a_model(trace, value.ref):
                 return []
+        if (
+            value.op is Op.MATH
+            and isinstance(value.node, ast.Call)
+            and not value.library
+            and value.name not in TENSOR_METHODS | {"scale"}
+        ):
+            return []
         if value.op is Op.MERGE and any(option.severed and not option.is_live for option in value.inputs):
             return []
         return [source for source in value.flows if source.is_live] if value.is_live else []

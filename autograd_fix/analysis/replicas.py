@@ -35,7 +35,9 @@ def silent_hooks(trace: Trace) -> list[SilentHook]:
             reads = _reads_behind(gathered)
             for call, graph in graphs.items():
                 if any(value.op is Op.GATHER and value.node is gathered.node for value in graph):
-                    inner = next((read for read in reads if read.base in graph), None)
+                    inner = next(
+                        (read for read in reads if all(option in graph for option in read.alternatives())), None
+                    )
                     found.append(SilentHook(hook, gathered, inner, call))
                     break
     return found

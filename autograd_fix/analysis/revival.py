@@ -90,7 +90,7 @@ class Reviver:
         options = [part for source in self._dead_inputs(value) if (part := self._known[source, keeps_terms])]
         if value.block.grad_off and value.op in (Op.MATH, Op.CALL) and any(map(self._liveness.is_live, value.flows)):
             parts = [part for part in options if part.cause is Cause.NO_GRAD and not is_loss_call(value)]
-            return Revival(value, [part for part in parts if not self._is_fixed(part)], Cause.NO_GRAD, starts=True)
+            return Revival(value, [part for part in parts if not self.is_fixed(part)], Cause.NO_GRAD, starts=True)
         is_sum = value.op in CARRIERS or (as_term and is_additive(value)) or value.name in facts.JOINS | {"setitem"}
         parts = options if is_sum else self._choose(value, options, as_term)
         if value.op is Op.PACK and not as_term and parts:
@@ -142,12 +142,12 @@ class Reviver:
     def _rank(self, option: Revival) -> tuple[bool, Cause, bool, bool]:
         label = option.value.label
         is_trained = self._sources(option) <= self._trained
-        return (self._is_fixed(option), option.cause, naming.is_setting(label) or naming.is_data(label), is_trained)
+        return (self.is_fixed(option), option.cause, naming.is_setting(label) or naming.is_data(label), is_trained)
 
     def _sources(self, option: Revival) -> set[Value]:
         return self._liveness.sources(*(lost for cut in option.first_cuts() for lost in lost_at(cut)))
 
-    def _is_fixed(self, option: Revival) -> bool:
+    def is_fixed(self, option: Revival) -> bool:
         models = [lost for cut in option.first_cuts() for lost in lost_at(cut) if lost.op is Op.WEIGHTS]
         names = [model.name for model in models] or [source.label for source in self._sources(option)]
         return bool(names) and all(map(naming.is_held_fixed, names))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from autograd_fix.analysis import naming
-from autograd_fix.analysis.modules import Definition, FunctionNode, Module
+from autograd_fix.analysis.modules import Definition, Module
 from autograd_fix.analysis.project import Project
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.tracer import Reach, trace_function, trace_script
@@ -34,7 +34,7 @@ def traces(project: Project, module: Module, triggers: Iterable[Trigger]) -> Ite
     imported = _imported_trainers(project, module)
     if imported or BACKWARD.search(text):
         training, names = _leading_to_backward(module, imported)
-        top_level = _top_level_text(module)
+        top_level = module.top_level_text
         if BACKWARD.search(top_level) or (names and _mention(names).search(top_level)):
             yield _recorded(trace_script(project, module), visited)
         for definition in _callers_first(training):
@@ -44,9 +44,11 @@ def traces(project: Project, module: Module, triggers: Iterable[Trigger]) -> Ite
         for definition in _callers_first([item for item in module.definitions if _may_return_a_loss(item)]):
             if definition.node not in visited:
                 yield _recorded(trace_function(project, definition, Reach.LOSS), visited)
-    for matched in _triggered(module, triggers):
+    for matched in (
+        _triggered(module, triggers) if "torch" in text or ".grad" in text or "_grad" in text or ".step" in text else ()
+    ):
         if matched is None:
-            if module.tree not in visited and ("torch" in text):
+            if module.tree not in visited:
                 yield _recorded(trace_script(project, module, Reach.LOCAL), visited)
         elif matched.node not in visited and not _is_in_autograd_function(matched):
             yield _recorded(trace_function(project, matched, Reach.LOCAL), visited)
@@ -98,11 +100,6 @@ def _imported_trainers(project: Project, module: Module) -> set[str]:
     return names
 
 
-def _top_level_text(module: Module) -> str:
-    definitions = FunctionNode | ast.ClassDef | ast.Import | ast.ImportFrom
-    return "".join(module.lines_of(item) for item in module.tree.body if not isinstance(item, definitions))
-
-
 def _callers_first(definitions: Sequence[Definition]) -> list[Definition]:
     if len(definitions) < 2:
         return list(definitions)
@@ -134,18 +131,18 @@ def _triggered(module: Module, triggers: Iterable[Trigger]) -> list[Definition |
     """The functions that a trigger matches; None stands for the top level."""
     text = module.source.text
     found: dict[Definition | None, None] = {}
-    first_lines: list[int] | None = None
+    definitions = module.definitions
+    first_lines = [item.node.lineno for item in definitions]
     for first, *others in triggers:
         tried: set[Definition | None] = set()
         for match in _compiled(first).finditer(text):
-            first_lines = first_lines or [item.node.lineno for item in module.definitions]
             line = bisect_right(module.source.line_starts, match.start())
             index = bisect_right(first_lines, line) - 1
-            inside = index >= 0 and line <= (module.definitions[index].node.end_lineno or 0)
-            definition = module.definitions[index] if inside else None
+            inside = index >= 0 and line <= (definitions[index].node.end_lineno or 0)
+            definition = definitions[index] if inside else None
             if definition not in tried and definition not in found:
                 tried.add(definition)
-                scope = definition.text if definition else _top_level_text(module)
+                scope = definition.text if definition else module.top_level_text
                 if all(_compiled(pattern).search(scope) for pattern in (first, *others)):
                     found[definition] = None
     return list(found)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autograd_fix.analysis import facts
+from autograd_fix.analysis import facts, timeline
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Op, Value
 
@@ -19,7 +19,12 @@ def saver_of(trace: Trace, write: Value) -> Value | None:
         if old.op is Op.MATH and old.name in facts.SAVES_RESULT:
             return old
         for user in trace.consumers(old):
-            if user.time < write.time and not user.block.grad_off and _saves(user, old):
+            if (
+                user.time < write.time
+                and not timeline.conditions(user, write)
+                and not user.block.grad_off
+                and _saves(user, old)
+            ):
                 return user
     return None
 

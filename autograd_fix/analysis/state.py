@@ -19,6 +19,7 @@ class State:
     def __init__(self, block: Block) -> None:
         self.block = block
         self.values: list[Value] = []
+        self.statics: list[Value] = []
         self.store: dict[Key, Value] = {}
         self._overwritten: dict[Key, Value | None] | None = None  # what the current arm has to undo
 
@@ -37,6 +38,7 @@ class State:
     def static(self, kind: Kind, node: ast.AST, ref: object) -> Value:
         value = Value(Op.OUTSIDE, kind, node, self.block, len(self.values), ())
         value.ref = ref
+        self.statics.append(value)
         return value
 
     def effect(self, op: Op, node: ast.AST, name: str, args: Arguments) -> Value:

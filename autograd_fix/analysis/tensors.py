@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from autograd_fix.analysis import containers, facts
+from autograd_fix.analysis import containers, facts, naming
 from autograd_fix.analysis.state import State
 from autograd_fix.analysis.values import CONTAINERS, Arguments, Grad, Kind, Op, Value
 
@@ -27,7 +27,10 @@ def result_kind(operands: Sequence[Value]) -> Kind:
 
 
 def _is_setting(value: Value) -> bool:
-    return value.grad <= Grad.DATA and value.base.op is Op.OUTSIDE
+    made = value.base
+    while made.op is Op.OUTSIDE and not naming.is_setting(made.name) and made.inputs:
+        made = made.inputs[0].base  # `args.decay`
+    return made.op is Op.OUTSIDE and naming.is_setting(made.name)
 
 
 def math(

@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from autograd_fix.analysis.facts import FRAMEWORK_STEPS
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 
 class Trace:
-    def __init__(self, project: Project, values: list[Value]) -> None:
+    def __init__(self, project: Project, values: list[Value], *others: Iterable[object]) -> None:
         self.project = project
         self.values = values  # in the order in which the program makes them
         self.root: Frame | None = None
@@ -30,6 +31,14 @@ class Trace:
         self.assumed: dict[Value, Value] = {}  # parameters, and the instances that they are taken to be
         self.preludes: list[Function] = []  # methods that were run to fill an attribute
         self._answers: dict[object, object] = {}
+        self._others = others  # what else the tracer made
+
+    def release(self) -> None:
+        """Take the graph apart. Its cycles would leave it, and the trees behind it, to the slow garbage collector."""
+        for frame in self.frames:
+            frame.shared.clear()
+        for part in chain(self.values, *self._others, [self]):
+            part.__dict__.clear()
 
     @cached_property
     def _by_op(self) -> dict[Op, list[Value]]:

@@ -38,7 +38,7 @@ class Tracer(State):
         self.classes: dict[ast.ClassDef, Class] = {}
         self.resolving: set[tuple[Module, str]] = set()
         self.interrupted: list[Writes] = []  # what arms wrote before they left their loop or function
-        self.trace = Trace(project, self.values)
+        self.trace = Trace(project, self.values, self.statics, self.classes.values())
 
     def evaluate(self, node: ast.expr) -> Value:
         return expressions.HANDLERS.get(type(node), expressions.opaque)(self, node)

@@ -41,7 +41,9 @@ class Conversions:
         if cut.library in ("torch", "numpy") and cut.name != "detach":
             editor.replace(node, self._unwrapped(editor, cut))
             return
-        text = editor.text(operand.node)
+        is_written = any(value.in_place and value.op is Op.MATH for value in self._region)
+        is_a_copy = operand.op is Op.MATH and operand.name == "clone" and not operand.library and not is_written
+        text = editor.text(operand.inputs[0].node if is_a_copy else operand.node)
         if cut.name in ("item", "float") and self._exact and not operand.scalar:
             text = f"{syntax.atom(text)}.squeeze()"
         elif cut.name == "tolist" and isinstance(cut.module.parents[node], ast.AugAssign | ast.BinOp):

@@ -51,7 +51,7 @@ class Porter:
         while not isinstance(like, ast.Name) and (inner := _first_operand(beside, self._region)):
             beside, like = inner, inner.node
         if isinstance(like, ast.Name) and beside.kind not in CONTAINERS and beside.module is operand.module:
-            editor.replace(operand.node, f"{editor.text(like)}.new_tensor({editor.text(operand.node)})")
+            editor.replace(operand.node, f"{like.id}.new_tensor({editor.text(operand.node)})")
         else:
             torch = editor.qualified("torch")
             editor.replace(
@@ -104,7 +104,7 @@ class Porter:
     def _method(self, editor: Editor, value: Value, method: ast.Attribute) -> None:
         receiver, name = value.inputs[0], value.name
         if receiver.kind not in (Kind.ARRAY, Kind.NUMBER):
-            if name == "cpu" and value.in_place is False and self._leads_to_numpy(value):
+            if (name == "cpu" and self._leads_to_numpy(value)) or (name == "clone" and self._is_part_of_a_cut(value)):
                 editor.replace(value.node, editor.text(method.value))
         elif name == "astype" and len(value.inputs) == 2:
             is_double = (
@@ -121,6 +121,11 @@ class Porter:
             self._call(editor, value, twins.TWINS[f"numpy.{name}"], editor.atom(method.value), is_method=True)
         elif name not in twins.SAME_METHODS:
             raise NoRepair(f"the array method `.{name}()` has no torch twin; this step needs a differentiable form")
+
+    def _is_part_of_a_cut(self, copy: Value) -> bool:
+        """`.detach().clone()` copies to be safe from the original, which is now the point."""
+        is_written = any(value.in_place and value.op is Op.MATH for value in self._region)
+        return copy.inputs[0].op is Op.CUT and not is_written
 
     def _leads_to_numpy(self, value: Value) -> bool:
         """`.cpu()` in `x.detach().cpu().numpy()` is only there for numpy's sake."""

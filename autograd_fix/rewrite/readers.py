@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,17 +10,16 @@ from typing import TYPE_CHECKING
 from autograd_fix.analysis import containers
 from autograd_fix.analysis.cuts import CutPath
 from autograd_fix.analysis.diagnosis import NoRepair, quote
-from autograd_fix.analysis.modules import FunctionNode, Module, last_name
+from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.trace import Trace, reachable
-from autograd_fix.analysis.tracer import trace_function, trace_script
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
 from autograd_fix.rewrite import syntax
+from autograd_fix.rewrite.callers import other_callers
 from autograd_fix.rewrite.porting import SYMBOLS
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
-MOST_FUNCTIONS = 200
 INDIFFERENT_CUTS = frozenset({"item", "tolist", "detach", "data", "float"})
 
 
@@ -55,7 +53,7 @@ def adaptations(trace: Trace, path: CutPath, region: dict[Value, None]) -> list[
     cuts = {value.node for value in region if value.op in (Op.CUT, Op.FRESH) or value.block.grad_off}
     found: dict[ast.AST, Adaptation] = {}
     unchanged: set[ast.AST] = set()
-    for each in [trace, *_other_callers(trace, region)]:
+    for each in [trace, *other_callers(trace, region)]:
         changed = _changed(each, on_path, cuts, region)
         _check_other_uses(each, changed, region)
         for value in each.values:
@@ -131,6 +129,13 @@ def _adapted(
         return _container(trace, value, changed) if _escapes(trace, value, on_path) else None
     if value.is_live or is_harmless(trace, value):
         return Adaptation(value, "")
+    # A number, or a tensor that came of a number and an argument: beside a live tensor, either may be a tensor.
+    if (
+        value.kind is Kind.UNKNOWN
+        and all(user.op is Op.MATH and user.is_live for user in trace.users(value))
+        and trace.users(value)
+    ):
+        return Adaptation(value, "{}.detach()")
     return Adaptation(value, _template(value))
 
 
@@ -244,63 +249,3 @@ def _check_other_uses(trace: Trace, changed: dict[Value, None], region: dict[Val
     for value in trace.all(Op.MATH):
         if value.node in ported and value not in changed:
             raise NoRepair(f"{quote(value)} is also run on values that are not tensors")
-
-
-def _other_callers(trace: Trace, region: dict[Value, None]) -> list[Trace]:
-    """Traces of the other code that may call a repaired function or read a repaired attribute."""
-    functions = {value.frame for value in region if value.op is not Op.MERGE}
-    names = {
-        frame.name
-        for frame in functions
-        if frame.returns and any(result in region or result.kind in CONTAINERS for result in frame.returns)
-    }
-    names |= {
-        value.label for value in region if value.op in (Op.BIND, Op.READ) and isinstance(value.node, ast.Attribute)
-    }
-    names |= {value.label for value in region if value.op is Op.BIND and value.frame.enclosing is None}
-    names |= {value.identity.label for value in region if value.op is Op.PACK and value.in_place}
-    names |= {
-        last_name(value.node.func.value)
-        for value in region
-        if value.in_place and isinstance(value.node, ast.Call) and isinstance(value.node.func, ast.Attribute)
-    }
-    names -= {""}
-    if not names:
-        return []
-    project = trace.project
-    modules = dict.fromkeys([frame.module for frame in (*functions, trace.root) if frame])
-    modules |= dict.fromkeys(
-        filter(None, (project.load(other) for module in list(modules) for other in project.importers(module.path)))
-    )
-    # A module is called through whatever name holds it.
-    mention = re.compile(r"\(" if names & {"forward", "__call__"} else rf"\b(?:{'|'.join(map(re.escape, names))})\b")
-    visited = {frame.node for frame in (*trace.frames, trace.root) if frame}
-    found: list[Trace] = []
-    for module in modules:
-        for definition in module.definitions:
-            if definition.node not in visited and mention.search(definition.text) and len(found) < MOST_FUNCTIONS:
-                found.append(trace_function(project, definition))
-                visited |= {frame.node for frame in found[-1].frames}
-        top_level = [
-            item
-            for item in module.tree.body
-            if not isinstance(item, FunctionNode | ast.ClassDef | ast.Import | ast.ImportFrom)
-        ]
-        if module.tree not in visited and any(mention.search(module.lines_of(item)) for item in top_level):
-            found.append(trace_script(project, module))
-    _check_calls_are_traced(
-        list(modules), [trace, *found], {frame.name for frame in functions} & names - {"forward", "__call__"}
-    )
-    return found
-
-
-def _check_calls_are_traced(modules: list[Module], traces: list[Trace], names: set[str]) -> None:
-    known = {frame.call for trace in traces for frame in trace.frames}
-    known |= {value.node for trace in traces for value in trace.values if value.library}  # a library's namesake
-    for module in modules:
-        for node in ast.walk(module.tree) if any(name in module.source.text for name in names) else ():
-            is_a_namesake = isinstance(node, ast.Call) and last_name(node.func) in names and node not in known
-            if is_a_namesake and not module.text_of(node).startswith("super("):
-                raise NoRepair(
-                    f"`{last_name(node)}` is also called in {module.path.name}, in a way that cannot be followed"
-                )

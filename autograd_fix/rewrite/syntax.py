@@ -50,8 +50,11 @@ def fitted(text: str, required: int, *, in_brackets: bool = False) -> str:
     except SyntaxError:
         return f"({text})"  # it goes on over several lines
     is_number = isinstance(node, ast.Constant) and isinstance(node.value, int) and required == ATOM
+    is_tight = _precedence(node) >= required and not is_number
     is_enclosed = text.startswith("(") and (node.lineno, node.col_offset) > (1, int(in_brackets))
-    return text if (_precedence(node) >= required and not is_number) or is_enclosed else f"({text})"
+    if is_enclosed and is_tight and text.endswith(")") and len(text.splitlines()) == 1 and required > LOOSEST:
+        return fitted(text[1:-1], required)
+    return text if is_tight or is_enclosed else f"({text})"
 
 
 def atom(text: str) -> str:
