@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from autograd_fix.results import Report
 from autograd_fix.sources.discovery import discover
 from autograd_fix.sources.settings import Configuration
 from autograd_fix.sources.workspace import Workspace
+from autograd_fix.verify.verdict import VerifierError
 
 StrPath = str | os.PathLike[str]
 
@@ -71,7 +72,8 @@ def open_repairer(
 
         real_run = partial(verify_by_running, run, Path.cwd(), device=device, python=python)
     with Verifier(device=device, python=python) as verifier:
-        verifier.warm_up()
+        with suppress(VerifierError):  # its first use raises this again, where the findings are still listed
+            verifier.warm_up()
         yield Repairer(configuration, verifier, real_run)
 
 

@@ -91,7 +91,7 @@ class Session:
         except _Quit:
             raise
         except VerifierError as error:
-            self._errors.add(FileError(starts[0], f"cannot verify: {error}"))
+            self._errors.add(FileError(starts[0], f"not verified: {error}"))
             raise _Quit("it could not be verified") from None
         except SourceError as error:
             self._errors.add(FileError(error.path, error.cause))

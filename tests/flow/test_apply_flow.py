@@ -203,7 +203,7 @@ def test_without_a_working_verifier_findings_are_still_listed(run):
 
     assert run("one\ntwo\n", {"one": ["1"], "two": ["2"]}, judge) == "one\ntwo\n"
     assert run.statuses == ["open", "open"]
-    assert [error.message for error in run.report.errors] == ["cannot verify: there is no cuda device"]
+    assert [error.message for error in run.report.errors] == ["not verified: there is no cuda device"]
 
 
 def test_fix_all_takes_only_safe_verified_repairs_and_leaves_the_disk(run):

@@ -89,6 +89,13 @@ def test_a_repair_does_not_edit_an_excluded_file(write_files, split_program):
     assert {name: (folder / name).read_text() for name in split_program} == split_program
 
 
+def test_a_missing_interpreter_is_an_error_and_the_finding_is_listed(write_files, broken):
+    write_files({"train.py": broken})
+    report = autograd_fix.apply(write=True, python="no-such-python")
+    assert "no-such-python cannot be started" in report.errors[0].message
+    assert [result.status for result in report.findings] == ["open"]
+
+
 def test_the_public_names_all_resolve():
     assert all(getattr(autograd_fix, name) for name in autograd_fix.__all__)
     assert sys.modules["autograd_fix"].check is autograd_fix.api.check
