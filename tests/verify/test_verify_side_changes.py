@@ -1,0 +1,97 @@
+"""A right repair does not carry other changes through with it."""
+
+import pytest
+
+from autograd_fix.verify.verdict import Verdict
+
+pytestmark = pytest.mark.torch
+
+PROGRAM = """\
+import numpy as np
+import torch
+from metrics import report
+
+
+def train(model, loader, writer, epochs=10):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    history = []
+    for epoch in range(epochs):
+        for step, (x, y) in enumerate(loader):
+            out = model(x)
+            penalty = out.abs().mean().item()
+            loss = (out - y).pow(2).mean() + penalty
+            optimizer.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+            optimizer.step()
+            history.append(loss.item())
+            if step % 100 == 99:
+                writer.add_scalar("penalty", penalty, step)
+        report(np.mean(history))
+
+
+def unrelated(values):
+    return sum(values) / 2
+"""
+REPAIR = [("mean().item()\n", "mean()\n"), ('"penalty", penalty,', '"penalty", penalty.item(),')]
+
+
+def test_the_repair_alone_is_verified(judge):
+    verification = judge(PROGRAM, *REPAIR)
+    assert verification.verdict is Verdict.VERIFIED
+    assert {"model", "loader"} <= set(verification.stand_ins)
+    assert verification.ran == "lines 7-21"
+
+
+def test_comments_and_layout_do_not_count(judge):
+    layout = ("sum(values) / 2", "(sum(values)\n            / 2)  # half")
+    assert judge(PROGRAM, *REPAIR, layout).verdict is Verdict.VERIFIED
+    assert judge(PROGRAM, layout).verdict is not Verdict.VERIFIED
+
+
+def test_a_logger_in_a_rare_branch_must_still_get_a_float(judge):
+    verification = judge(PROGRAM, REPAIR[0])
+    assert verification.verdict is Verdict.REJECTED
+    assert "writer.add_scalar" in verification.reason
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("lr=0.1", "lr=0.2"),
+        ("optim.SGD", "optim.Adam"),
+        ("5.0)", "50.0)"),
+        ("            optimizer.step()\n", ""),
+        ("            optimizer.zero_grad()\n", ""),
+        ("optimizer.step()\n", "optimizer.step()\n            optimizer.step()\n"),
+        ("optimizer.step()\n", "optimizer.step()\n            model.eval()\n"),
+        ("optimizer.step()\n", "optimizer.step()\n            break\n"),
+        ("optimizer.step()\n", "optimizer.step()\n            if epoch > 5:\n                break\n"),
+        ("history.append(loss.item())", "history.append(loss.item() * 2)"),
+        ("epochs=10", "epochs=20"),
+        ("range(epochs)", "range(epochs - 1)"),
+        ("in enumerate(loader)", "in enumerate(loader[:50])"),
+        ("% 100 == 99", "% 200 == 99"),
+        ("from metrics import", "from plots import"),
+        ("import numpy as np\n", ""),
+        ("sum(values) / 2", "sum(values) / 3"),
+        ("+ penalty\n", "+ F.relu(penalty)\n"),
+        ("        report(np.mean(history))\n", ""),
+    ],
+    ids=lambda change: change[1].strip() or f"without {change[0].strip()}",
+)
+def test_another_change_beside_it_is_never_verified(judge, change):
+    assert judge(PROGRAM, *REPAIR, change).verdict is not Verdict.VERIFIED
+
+
+def test_removing_a_deliberate_cut_is_never_verified(judge):
+    program = """\
+        def step(online, target, x, optimizer):
+            loss = (online(x) - target(x).detach()).pow(2).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """
+    verification = judge(program, (".detach()", ""))
+    assert verification.verdict is Verdict.INCONCLUSIVE
+    assert "may be intended" in verification.reason
