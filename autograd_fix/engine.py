@@ -39,7 +39,7 @@ def importers(workspace: Workspace, path: Path) -> list[Path]:
 
 def _training_importers(project: Project, path: Path) -> list[Path]:
     texts = {other: project.text(other) for other in project.importers(path)}
-    trains = [other for other, text in texts.items() if roots.BACKWARD.search(text) or "training_step" in text]
+    trains = [other for other, text in texts.items() if roots.calls_backward(text) or "training_step" in text]
     return [*trains, *(other for other, text in texts.items() if "__main__" in text and other not in trains)][
         :MOST_IMPORTERS
     ]

@@ -133,7 +133,7 @@ class Block(nn.Module):
     find=find,
     triggers=(
         (
-            r"= (?:F|torch|self)\.(?:relu|sigmoid|tanh|softmax|log_softmax|exp|sqrt|act)\b",
+            r"= [\w.]+\.(?:relu|sigmoid|tanh|softmax|log_softmax|exp|sqrt|act)\b",
             r"^\s*def forward\(",
             r"[-+*/]= |\w_\(|\] = ",
         ),

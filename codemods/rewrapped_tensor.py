@@ -67,7 +67,7 @@ def step(model, optimizer, views, target):
         (r"\.numpy\(\)", r"^\s*def forward\(", r"from_numpy\(|[tT]ensor\("),
         (r"Parameter\(", r"^\s*def forward\("),
         (r"Variable\(", r"^\s*def forward\("),
-        (r"ensor\(", r"^\s*def forward\(", r"(?:torch|th)\.(?:tensor|\w*Tensor)\(\s*[\[a-z]"),
+        (r"ensor\(", r"^\s*def forward\(", r"\.(?:tensor|\w*Tensor)\(\s*[\[a-z]"),
         (r"requires_grad ?= ?True", r"\.(?:item|numpy)\(\)", r"\breturn\b"),
     ),
 )

@@ -144,7 +144,5 @@ class Stack(nn.Module):
         return x
 """,
     find=find,
-    triggers=(
-        (r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"^\s*def __init__\(", r"super\(", r"nn\.[A-Z]|[\[(] ?[A-Z]\w+\("),
-    ),
+    triggers=((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"^\s*def __init__\(", r"super\(", r"[\[(.:] ?[A-Z]\w+\("),),
 )

@@ -170,15 +170,13 @@ class _Finder:
     def _passes_straight_through(self, revival: Revival, sink: Sink) -> bool:
         """`x + (y - x).detach()`: what is cut is also added, live, to the same sum."""
         cut_addends = (
-            value for cut in revival.first_cuts() if cut.op is Op.CUT for value in terms.addends(cut.inputs[0])
+            value for cut in revival.first_cuts() if _is_a_conversion(cut) for value in terms.addends(cut.inputs[0])
         )
         return any(value.is_live and sink in self.summed_in.get(value, ()) for value in cut_addends)
 
     def _is_meant(self, revival: Revival, sink: Sink) -> bool:
         cuts = revival.first_cuts()
-        if all(
-            cut.op is Op.CUT and cut.name != "autograd.grad" and self.summed_in.get(cut.inputs[0].base) for cut in cuts
-        ):
+        if all(_is_a_conversion(cut) and self.summed_in.get(cut.inputs[0].base) for cut in cuts):
             return True  # it gives its gradient through another backward call
         if sink.at.name == "grad" and revival.cause is not Cause.ACCIDENT:
             return True
@@ -256,6 +254,11 @@ def _gradient_inputs(value: Value) -> tuple[Value, ...]:
     return (
         value.flows[:1] if is_loss_call(value) and value.flows and value.flows[0].grad >= Grad.UNKNOWN else value.flows
     )
+
+
+def _is_a_conversion(cut: Value) -> bool:
+    """Whether the result has the operand's value."""
+    return cut.op is Op.CUT and cut.name != "autograd.grad"
 
 
 def _is_dense(path: CutPath) -> bool:

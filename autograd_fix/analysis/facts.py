@@ -61,7 +61,7 @@ SAVES_RESULT_LAYERS = {
     "LogSoftmax": "log_softmax",
 }
 # Backward needs the first argument of these.
-SAVES_INPUT = _names("pow square log log1p sin cos abs gelu silu softplus norm mse_loss l1_loss")
+SAVES_INPUT = _names("pow square log log1p sin cos abs gelu silu softplus norm mse_loss")
 # Backward needs each operand of these for the gradient of the other.
 SAVES_OPERANDS = _names("mul matmul mm bmm")
 SAVES_INPUT_LAYERS = _names("Linear Conv1d Conv2d Conv3d ConvTranspose2d LayerNorm BatchNorm1d BatchNorm2d")

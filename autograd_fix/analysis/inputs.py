@@ -30,7 +30,7 @@ class LostInput:
 def lost_inputs(trace: Trace) -> list[LostInput]:
     retained = {hook.inputs[0].identity for hook in trace.all(Op.HOOK) if hook.name == "retain_grad"}
     retained |= {store.inputs[0].identity for store in trace.all(Op.STORE) if store.name == "grad"}
-    found: dict[tuple[object, str], LostInput] = {}
+    found: dict[ast.AST, LostInput] = {}  # by backward call: its inputs are one repair
     was_leaf: dict[ast.AST, Value] = {}
     for read in trace.all(Op.GRAD):
         tensor = read.inputs[0]
@@ -45,9 +45,9 @@ def lost_inputs(trace: Trace) -> list[LostInput]:
             else _change(trace, read, was_leaf.get(read.node), backwards)
         )
         if change and backwards:
-            lost = found.setdefault((change.last.frame.node, change.variable), LostInput())
+            lost = found.setdefault(backwards[0].node, LostInput())
             lost.reads += [read] * all(other.node is not read.node for other in lost.reads)
-            lost.changes += [change] * all(other.statement is not change.statement for other in lost.changes)
+            lost.changes += [change] * all(other.last.node is not change.last.node for other in lost.changes)
             lost.backwards += backwards
     for lost in found.values():
         for clearing in trace.all(Op.ZERO_GRAD):
@@ -82,7 +82,8 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
         for option in tensor.alternatives()
         if not option.leaf and (made := leaves.unflagged(option)).op in (Op.MATH, Op.CUT, Op.CALL)
     ]
-    if not computed or not backwards or tensor.kind not in (Kind.TENSOR, Kind.UNKNOWN):
+    is_gathered = any(option.op is Op.GATHER for option in tensor.alternatives())  # hook-outside-forward has those
+    if not computed or not backwards or is_gathered or tensor.kind not in (Kind.TENSOR, Kind.UNKNOWN):
         return None
     made = max(computed, key=lambda value: value.time)
     loop = timeline.crossed_loop(made, read)

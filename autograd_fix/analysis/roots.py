@@ -22,6 +22,14 @@ CUT = re.compile(r"\.(?:item|tolist|numpy|detach|data)\b|[tT]ensor\(|float\(|Var
 MOST_IMPORTS = 40
 
 
+def calls_backward(text: str) -> bool:
+    """Outside comments, docstring examples and definitions."""
+    if "backward(" not in text and "grad(" not in text:
+        return False
+    lines = (text[text.rfind("\n", 0, match.start()) + 1 : match.start()] for match in BACKWARD.finditer(text))
+    return any(not line.lstrip().startswith((">>>", "...", "#", "def ")) and "`" not in line for line in lines)
+
+
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.MULTILINE)
@@ -32,10 +40,10 @@ def traces(project: Project, module: Module, triggers: Iterable[Trigger]) -> Ite
     visited: set[ast.AST] = set()
     text = module.source.text
     imported = _imported_trainers(project, module)
-    if imported or BACKWARD.search(text):
+    if imported or calls_backward(text):
         training, names = _leading_to_backward(module, imported)
         top_level = module.top_level_text
-        if BACKWARD.search(top_level) or (names and _mention(names).search(top_level)):
+        if calls_backward(top_level) or (names and _mention(names).search(top_level)):
             yield _recorded(trace_script(project, module), visited)
         for definition in _callers_first(training):
             if definition.node not in visited:
@@ -71,7 +79,7 @@ def _call_name(definition: Definition) -> str:
 def _leading_to_backward(module: Module, imported: set[str]) -> tuple[list[Definition], set[str]]:
     """The functions that call backward or call one that does, and the names by which they are called."""
     candidates = [item for item in module.definitions if not _is_in_autograd_function(item)]
-    found = [item for item in candidates if BACKWARD.search(_body(item))]
+    found = [item for item in candidates if calls_backward(_body(item))]
     names, new = set(imported), imported | {_call_name(item) for item in found}
     while new := new - {"forward", "backward", "__call__"}:
         names |= new
@@ -95,7 +103,7 @@ def _imported_trainers(project: Project, module: Module) -> set[str]:
     imports = {item: None for statements in module.bindings.values() for item in statements}
     located = [path for item in imports for path in project.imported_by(module.path, item)]
     for path in list(dict.fromkeys(located))[:MOST_IMPORTS]:
-        if BACKWARD.search(project.text(path)) and (other := project.load(path)):
+        if calls_backward(project.text(path)) and (other := project.load(path)):
             names |= _leading_to_backward(other, set())[1]
     return names
 

@@ -1,0 +1,43 @@
+"""Helpers for the tests of rules: find, and repair until nothing is left."""
+
+from pathlib import Path
+
+from autograd_fix import engine
+from autograd_fix.findings import Tier
+from autograd_fix.rule import all_rules
+from autograd_fix.sources.source import Source
+from autograd_fix.sources.workspace import Workspace
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+SCRIPT = Path("/nowhere/project/train.py").absolute()
+
+
+def findings_in(workspace, paths):
+    rules = list(all_rules().values())
+    found = {(each.rule, each.span): each for path in paths for each in engine.find(workspace, path, rules)}
+    return list(found.values())
+
+
+def findings(text):
+    return findings_in(Workspace([Source(SCRIPT, text)]), [SCRIPT])
+
+
+def after(text, fix):
+    return Source(SCRIPT, text).edited(fix.edits).text
+
+
+def fully_repaired(workspace, paths):
+    for _ in range(10):
+        found = [each for each in findings_in(workspace, paths) if each.fixes and each.tier is not Tier.SUGGESTION]
+        if not found:
+            return workspace
+        workspace = workspace.edited(found[0].fixes[0].edits)
+    raise AssertionError("the repairs do not converge")
+
+
+def read_repair(path):
+    """A file of fixtures/repairs: the rule and tier, then a whole program as a diff."""
+    header, *lines = path.read_text("utf-8").splitlines(keepends=True)
+    broken = "".join(line[1:] or "\n" for line in lines if not line.startswith("+"))
+    repaired = "".join(line[1:] or "\n" for line in lines if not line.startswith("-"))
+    return (*header.split(), broken, repaired)

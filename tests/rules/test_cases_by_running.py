@@ -1,0 +1,93 @@
+"""Programs with a known answer. A repair is right when the case's driver prints what it prints for `after/`."""
+
+import contextlib
+import io
+import random
+import re
+import runpy
+import shutil
+import sys
+import warnings
+
+import pytest
+from repairing import FIXTURES, findings_in, fully_repaired
+
+from autograd_fix.sources.workspace import Workspace
+
+NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+CASES = sorted(meta.parent for folder in ("cases", "more_cases") for meta in (FIXTURES / folder).glob("*/case.toml"))
+
+
+def field(case, name):
+    return re.search(rf"^{name} = (.*)$", (case / "case.toml").read_text("utf-8"), re.MULTILINE)[1].strip('"')
+
+
+def expecting(outcome):
+    cases = [case for case in CASES if field(case, "expect") == outcome]
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+
+
+def copy_of(folder, tmp_path):
+    """Far from the driver, which the analysis would take for a caller."""
+    copy = shutil.copytree(folder, tmp_path / "a" / "b" / folder.name)
+    return copy, sorted(copy.rglob("*.py"))
+
+
+@expecting("clean")
+def test_a_correct_program_gets_no_finding(case, tmp_path):
+    assert findings_in(Workspace(), copy_of(case / "before", tmp_path)[1]) == []
+
+
+@expecting("report")
+def test_a_fault_with_no_single_repair_is_named_and_left(case, tmp_path):
+    copy, paths = copy_of(case / "before", tmp_path)
+    workspace = Workspace()
+    places = [
+        f'"{each.span.path.relative_to(copy).as_posix()}:{workspace.read(each.span.path).place(each.span.start).line}"'
+        for each in findings_in(workspace, paths)
+    ]
+    assert any(place in field(case, "lines") for place in places)
+    assert fully_repaired(workspace, paths) is workspace
+
+
+@expecting("fix")
+def test_repairs_converge_on_a_clean_program(case, tmp_path):
+    _, paths = copy_of(case / "before", tmp_path)
+    assert field(case, "rule") in {each.rule for each in findings_in(Workspace(), paths)}
+    assert findings_in(fully_repaired(Workspace(), paths), paths) == []
+
+
+def driven(case, folder):
+    import numpy
+    import torch
+
+    printed, modules = io.StringIO(), set(sys.modules)
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(), contextlib.redirect_stdout(printed):
+        warnings.simplefilter("ignore")
+        patch.chdir(folder)
+        patch.syspath_prepend(folder)
+        patch.setattr(sys, "argv", ["drive.py"])
+        for seed in (random.seed, numpy.random.seed, torch.manual_seed):
+            seed(0)
+        try:
+            runpy.run_path(str(case / "drive.py"), run_name="__main__")
+        finally:
+            for name in set(sys.modules) - modules:
+                if (vars(sys.modules[name]).get("__file__") or str(folder)).startswith(
+                    str(folder)
+                ) and "torch." not in name:
+                    del sys.modules[name]
+    return NUMBER.sub("#", printed.getvalue()).split(), [float(text) for text in NUMBER.findall(printed.getvalue())]
+
+
+@pytest.mark.torch
+@expecting("fix")
+def test_the_repaired_program_computes_what_the_right_one_does(case, tmp_path):
+    copy, paths = copy_of(case / "before", tmp_path)
+    repaired = fully_repaired(Workspace(), paths)
+    for path in paths:
+        path.write_bytes(repaired.read(path).encode())
+    words, numbers = driven(case, copy)
+    expected_words, expected_numbers = driven(case, copy_of(case / "after", tmp_path)[0])
+    assert words == expected_words
+    assert numbers == pytest.approx(expected_numbers, rel=1e-3, abs=2e-4)

@@ -1,0 +1,66 @@
+import runpy
+
+import pytest
+from repairing import FIXTURES, SCRIPT, after, findings, read_repair
+
+from autograd_fix.findings import Tier
+from autograd_fix.rule import all_rules
+from autograd_fix.sources.source import Source
+from autograd_fix.sources.workspace import Workspace
+from autograd_fix.verify.verdict import Verdict
+
+each_rule = pytest.mark.parametrize("rule", all_rules().values(), ids=all_rules())
+
+
+@each_rule
+def test_the_broken_example_gets_the_repaired_one(rule):
+    (finding,) = findings(rule.broken)
+    assert finding.rule == rule.name
+    if finding.tier is not Tier.SUGGESTION or finding.fixes[0].edits:
+        assert after(rule.broken, finding.fixes[0]) == rule.repaired
+
+
+@each_rule
+def test_the_repaired_example_is_clean(rule):
+    assert findings(rule.repaired) == []
+
+
+@pytest.fixture(scope="module")
+def verifier():
+    from autograd_fix.verify.verifier import Verifier
+
+    with Verifier(device="cpu") as verifier:
+        yield verifier
+
+
+@pytest.mark.torch
+@each_rule
+def test_running_the_example_shows_the_fault_and_the_cure(rule, verifier):
+    old, new = Workspace([Source(SCRIPT, rule.broken)]), Workspace([Source(SCRIPT, rule.repaired)])
+    (finding,) = findings(rule.broken)
+    if finding.tier is Tier.SUGGESTION:
+        outcome = verifier.reproduce(old, finding)
+        assert outcome.reproduced, outcome.reason
+    else:
+        outcome = verifier.verify(old, new, [finding])
+        assert outcome.verdict is Verdict.VERIFIED, outcome.reason
+
+
+@pytest.mark.parametrize("path", sorted((FIXTURES / "repairs").iterdir()), ids=lambda path: path.stem)
+def test_a_repair_is_spelt_as_expected(path):
+    rule, tier, broken, repaired = read_repair(path)
+    (finding,) = findings(broken)
+    assert (finding.rule, finding.tier.value) == (rule, tier)
+    assert after(broken, finding.fixes[0]) == repaired
+    assert findings(repaired) == []
+
+
+@pytest.mark.parametrize("path", sorted((FIXTURES / "clean").glob("*.py")), ids=lambda path: path.stem)
+def test_correct_code_is_left_alone(path):
+    assert findings(path.read_text("utf-8")) == []
+
+
+def test_the_rule_pages_are_up_to_date():
+    root = FIXTURES.parent
+    pages = runpy.run_path(str(root / "scripts" / "write_rule_pages.py"))["pages"]()
+    assert {path.name: path.read_text("utf-8") for path in (root / "docs" / "rules").iterdir()} == pages
