@@ -95,7 +95,8 @@ class Actions:
             if place.uri == params.text_document.uri and place.range.start <= params.position <= place.range.end:
                 finding = shown.finding
                 with suppress(SourceError):
-                    finding = _same(finding, await check(snapshot.workspace, shown.start, repairs=True)) or finding
+                    _, findings = await check(snapshot.workspace, shown.start, shown.starts, repairs=True)
+                    finding = _same(finding, findings) or finding
                 paths, texts = self._last_tried_on
                 attempt = self._last_tried.get(finding) if fingerprint(snapshot.workspace, paths) == texts else None
                 return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, hover(finding, attempt)), place.range)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from autograd_fix.checking import check_file
+from autograd_fix.checking import Checker
 from autograd_fix.findings import Finding
 from autograd_fix.sources.settings import Configuration
 from autograd_fix.sources.workspace import Workspace
@@ -24,6 +24,20 @@ def with_engine(work: Callable[[], T]) -> T:
         return work()
 
 
-async def check(workspace: Workspace, path: Path, *, repairs: bool) -> list[Finding]:
-    """As the `check` command does, with the settings read afresh."""
-    return await asyncio.to_thread(with_engine, lambda: check_file(workspace, path, Configuration(), repairs=repairs))
+async def check(
+    workspace: Workspace, path: Path, starts: Sequence[Path] = (), *, repairs: bool
+) -> tuple[Sequence[Path], list[Finding]]:
+    """The files to trace from, unless they are known, and what `checking.check_file` finds under the present settings.
+
+    The search for those files reads hundreds of neighbours, which costs far more than checking one file.
+    """
+
+    def work() -> tuple[Sequence[Path], list[Finding]]:
+        configuration = Configuration()
+        if configuration.excludes(path):
+            return (), []
+        checker = Checker.for_file(path, configuration)
+        known = starts or checker.starts(workspace, path)
+        return known, [each.finding for each in checker.survey(workspace, known, repairs=repairs) if each.reported]
+
+    return await asyncio.to_thread(with_engine, work)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -24,6 +25,7 @@ from autograd_fix.server.verifying import VerificationQueue
 
 WATCHED = ("**/*.py", "**/*.ipynb", "**/pyproject.toml", "**/.gitignore")
 STACK_BYTES = 32 * 2**20  # the engine recurses deeply, and a thread's default stack is small on some systems
+OBJECTS_PER_COLLECTION = 50_000  # at the default, each parse has the collector walk the cached trees
 _PYTHON_CELLS = types.NotebookDocumentFilterWithNotebook("*", cells=[types.NotebookCellLanguage("python")])
 
 
@@ -57,6 +59,7 @@ def serve() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, leave)
     threading.stack_size(STACK_BYTES)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     logging.getLogger("pygls").setLevel(logging.CRITICAL)  # it logs routine cancellations, which editors show as errors
     channel, sys.stdout = sys.stdout, sys.stderr
     try:

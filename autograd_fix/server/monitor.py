@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,6 +29,7 @@ class Outcome:
 
     findings: list[Finding] = field(default_factory=list)
     texts: dict[Path, str] = field(default_factory=dict)  # of the files that the findings point into
+    starts: Sequence[Path] = ()  # the file and its importers, which an edit to the file itself does not change
     seen: frozenset[Path] = frozenset()
     complaint: str = ""
 
@@ -37,6 +38,7 @@ class Outcome:
 class Shown:
     finding: Finding
     start: Path  # the open file whose check gave it
+    starts: tuple[Path, ...]  # the files that this check traced from
 
 
 class Monitor:
@@ -87,7 +89,7 @@ class Monitor:
             for finding in filter(None, (_followed(each, outcome.texts, workspace) for each in outcome.findings)):
                 # A caller in another file knows more about a value than its maker does.
                 if (finding.span, finding.rule) not in shown or start != finding.span.path:
-                    shown[finding.span, finding.rule] = Shown(finding, start)
+                    shown[finding.span, finding.rule] = Shown(finding, start, tuple(outcome.starts))
         return [shown[key] for key in sorted(shown)]
 
     def _readers_of(self, paths: set[Path]) -> list[Path]:
@@ -106,14 +108,11 @@ class Monitor:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), PAUSE_SECONDS)
             while self._affected and not self._woken.is_set():
-                path = next(iter(self._affected))
-                del self._affected[path]
-                await self._check(path)
+                await self._check(next(iter(self._affected)))
                 self._publish()
 
     async def _check_edited(self, path: Path) -> None:
         document = self._documents.get(path)
-        self._affected.pop(path, None)
         before = self._outcomes.get(path, Outcome())
         # Half-typed code would only make findings in other files flicker.
         if await self._check(path):
@@ -125,15 +124,20 @@ class Monitor:
 
     async def _check(self, path: Path) -> bool:
         """Whether the file could be checked."""
+        before = self._outcomes.get(path, Outcome())
+        if path in self._affected:
+            del self._affected[path]
+            before = replace(before, starts=())
         if path not in self._documents:
             return False
         workspace = self.snapshot().workspace
-        before = self._outcomes.get(path, Outcome())
         try:
-            findings = await check(workspace, path, repairs=False)
+            starts, findings = await check(workspace, path, before.starts, repairs=False)
             spans = (span for each in findings for span in (each.span, *(step.span for step in each.story)))
             texts = {span.path: workspace.read(span.path).text for span in spans}
-            outcome = Outcome(findings, texts, frozenset(workspace.seen))
+            outcome = Outcome(
+                findings, texts, starts, frozenset(workspace.seen).union(before.seen if before.starts else ())
+            )
         except SourceError as error:
             # The user is most likely in the middle of a line, so the earlier findings stay.
             outcome = replace(before if error.path == path else Outcome(), complaint=str(error))

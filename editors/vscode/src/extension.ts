@@ -1,4 +1,4 @@
-// Starts the language server, and restarts it when the interpreter or the workspace's trust changes.
+// Starts the language server, and restarts it when a setting, the interpreter or the workspace's trust changes.
 
 import * as vscode from "vscode";
 import { LanguageClient } from "vscode-languageclient/node";
@@ -38,7 +38,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     log,
     vscode.commands.registerCommand(`${NAME}.restart`, restart),
     vscode.workspace.onDidGrantWorkspaceTrust(followInterpreter),
-    vscode.workspace.onDidChangeConfiguration((event) => event.affectsConfiguration(`${NAME}.interpreter`) && restart()),
+    vscode.workspace.onDidChangeConfiguration((event) => event.affectsConfiguration(NAME) && restart()),
   );
   await followInterpreter();
 }
@@ -56,7 +56,10 @@ async function start(cwd: string, log: vscode.LogOutputChannel): Promise<void> {
     { command, args: [...args, "server"], options: { cwd } },
     {
       documentSelector: ["file", "untitled", "vscode-notebook-cell"].map((scheme) => ({ scheme, language: "python" })),
-      initializationOptions: { verify: vscode.workspace.isTrusted },
+      initializationOptions: {
+        verify: vscode.workspace.isTrusted,
+        device: vscode.workspace.getConfiguration(NAME).get<string>("device"),
+      },
       outputChannel: log,
     },
   );
