@@ -8,6 +8,7 @@ from pathlib import Path
 
 from autograd_fix.analysis import roots
 from autograd_fix.analysis.claims import claim
+from autograd_fix.analysis.cuts import CutPath
 from autograd_fix.analysis.diagnosis import Diagnosis, Located, NoRepair
 from autograd_fix.analysis.modules import Module
 from autograd_fix.analysis.project import Project
@@ -88,6 +89,7 @@ def _finding(rule: Rule, trace: Trace, diagnosis: Diagnosis, repairs: bool) -> F
 
     fixes: dict[Fix, None] = {}
     readers: list[Value] = []
+    other_paths: list[CutPath] = []
     why_no_fix = ""
     for repair in diagnosis.repairs:
         patch = Patch()
@@ -100,6 +102,7 @@ def _finding(rule: Rule, trace: Trace, diagnosis: Diagnosis, repairs: bool) -> F
             if diagnosis.tier is Tier.SUGGESTION:
                 fixes[Fix(repair.title, (), repair.note)] = None
         readers += patch.readers
+        other_paths += patch.other_paths
     return Finding(
         rule.name,
         span,
@@ -108,7 +111,7 @@ def _finding(rule: Rule, trace: Trace, diagnosis: Diagnosis, repairs: bool) -> F
         story,
         tuple(fixes),
         "" if fixes else why_no_fix,
-        claim(trace, diagnosis, readers),
+        claim(trace, diagnosis, readers, other_paths),
     )
 
 

@@ -74,8 +74,9 @@ def _tensors(value: Value) -> list[Value]:
 
 
 def _plain_inputs(value: Value) -> tuple[Value, ...]:
-    """What code out of sight returns may have no graph."""
-    return () if value.op is Op.CALL or not value.is_live else value.flows
+    """What code out of sight returns may have no graph, and neither may what a branch converts."""
+    may_be_cut = value.op is Op.MERGE and any(option.severed and not option.is_live for option in value.inputs)
+    return () if value.op is Op.CALL or may_be_cut or not value.is_live else value.flows
 
 
 def _outlives(holder: Value, step: Block) -> bool:
@@ -131,7 +132,7 @@ def may_stay_constant(trace: Trace, backward: Value) -> Block | None:
             doubts[value] = None
         elif value.leaf or not value.flows:
             continue
-        elif value.op is Op.MERGE and constant:
+        elif value.op is Op.MERGE and constant and _is_a_sum(value):
             arms = [block for source in value.flows for block in source.block.outward() if block.node is value.node]
             why = why or next((block for block in arms if _depends_on_the_data(block, around)), None)
             if why:
@@ -142,6 +143,11 @@ def may_stay_constant(trace: Trace, backward: Value) -> Block | None:
             doubts[value] = block
     doubt = doubts.get(backward.inputs[0])
     return doubt if doubt and not _is_guarded(trace, backward, doubt, doubts) else None
+
+
+def _is_a_sum(merge: Value) -> bool:
+    options = merge.alternatives()
+    return all(option.name in ("add", "sub", "append") if option.is_live else not option.grad for option in options)
 
 
 def _starts_from_nothing(total: Value, constant: list[Value]) -> bool:
@@ -211,7 +217,7 @@ def _may_be_empty(loop: Block) -> bool:
     start, stop = (None, made.inputs[0]) if len(made.inputs) == 1 else made.inputs[:2]
     if start is None and stop.base.name in ("getitem", "enumerate") and stop.kind is Kind.NUMBER:
         outer = stop.base.inputs[0].base if stop.base.inputs else stop.base
-        return len(outer.inputs) <= 1  # `range(i)`, where `i` counts from zero
+        return outer.name in ("range", "enumerate") and len(outer.inputs) <= 1  # `range(i)`, where `i` counts from zero
     is_a_length = any(value.op is Op.METADATA and value.name in ("len", "size", "shape") for value in history_of(stop))
     is_shortened = stop.base.name == "sub" or (start is not None and start.constant != 0)
     return is_a_length and is_shortened and any(value.op is Op.OUTSIDE for value in history_of(stop))

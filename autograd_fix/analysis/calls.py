@@ -100,7 +100,11 @@ def _unseen_method(
 ) -> Value:
     if name in ("sample", "sample_n"):
         return containers.discrete(tracer, node, name, (receiver, *args.all()), Kind.UNKNOWN)
-    if member and naming.is_criterion(name):
+    if name == "generate" and layers.is_model(receiver):
+        return containers.discrete(tracer, node, name, (layers.apply_model(tracer, receiver, args, node, name),))
+    instance = objects.instance_of(receiver)
+    may_be_inherited = bool(instance and instance.of.all_outside_bases - {"Module"})
+    if member and (naming.is_criterion(name) or naming.is_model(name) or not may_be_inherited):
         return unseen(tracer, member, args, node)
     if layers.is_model(receiver) and name != "__init__":
         return layers.apply_model(tracer, member or receiver, args, node, name)
@@ -131,6 +135,9 @@ def unseen(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Val
         value = tensors.math(tracer, node, "unseen_loss", args, "torch")
         value.ref = callee
         return value
+    takes_arrays = any(value.severed and value.kind in (Kind.ARRAY, Kind.NUMBER) for value in given)
+    if takes_arrays and not layers.is_model(callee):
+        return opaque(tracer, node, callee.label, args)
     return layers.apply_model(tracer, callee, args, node, callee.label)
 
 

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from autograd_fix.analysis.cuts import CutPath
 from autograd_fix.analysis.diagnosis import Diagnosis, Located
 from autograd_fix.analysis.trace import Trace, history_of
 from autograd_fix.analysis.values import Frame, Grad, Op, Value
 from autograd_fix.findings import Claim, Scope, Span
 
 
-def claim(trace: Trace, diagnosis: Diagnosis, readers: Sequence[Value]) -> Claim:
+def claim(trace: Trace, diagnosis: Diagnosis, readers: Sequence[Value], other_paths: Sequence[CutPath]) -> Claim:
+    other_sinks = [path.sink.at for path in other_paths]
+    diagnosis = replace(
+        diagnosis,
+        sinks=[*diagnosis.sinks, *other_sinks],
+        path=[*diagnosis.path, *(value for path in other_paths for value in (*path.region, *path.onward))],
+    )
     involved = [
         value for value in (*diagnosis.sinks, *diagnosis.faults, *diagnosis.context) if isinstance(value, Value)
     ]
@@ -21,7 +29,7 @@ def claim(trace: Trace, diagnosis: Diagnosis, readers: Sequence[Value]) -> Claim
         frames = [trace.root]
     chain = tuple(_scope(frame) for frame in frames if not isinstance(frame.node, ast.Lambda))
     own = set(trace.values)
-    elsewhere = [_scope(value.frame.stack()[0]) for value in readers if value not in own]
+    elsewhere = [_scope(value.frame.stack()[0]) for value in (*readers, *other_sinks) if value not in own]
     used_frames = {frame.node for value in history for frame in value.frame.stack()}
     preludes = [function for function in trace.preludes if function.node in used_frames]
     return Claim(

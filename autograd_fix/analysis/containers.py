@@ -24,7 +24,11 @@ def items_of(value: Value) -> list[Value]:
 def exact_items(value: Value) -> list[Value] | None:
     """The items of a list or tuple in order, when that is known."""
     pack = value.base
-    return list(pack.inputs) if pack.op is Op.PACK and pack.keys is not None and pack.kind is not Kind.DICT else None
+    return list(pack.inputs) if pack.op is Op.PACK and _is_exact(pack) else None
+
+
+def _is_exact(pack: Value) -> bool:
+    return pack.keys is not None and pack.kind is not Kind.DICT and pack.name != "put"
 
 
 def sequence(state: State, kind: Kind, node: ast.AST, items: Sequence[Value]) -> Value:
@@ -38,7 +42,11 @@ def item(state: State, container: Value, key: object, node: ast.AST, index: Valu
     options: list[Value] = []
     for option in container.alternatives():
         if option.op is Op.PACK:
-            options += _items_at(option, key)
+            # A slot that is filled by a literal index is one of its own, which a computed index is taken to avoid.
+            is_computed = (
+                key is NOT_CONSTANT and index is not None and option.name == "put" and option.kind is Kind.LIST
+            )
+            options += (is_computed and _items_at(option, object())) or _items_at(option, key)
         elif option.kind is not Kind.OTHER:
             if not packs(container):
                 return part(state, container, key, node, index)
@@ -51,7 +59,7 @@ def item(state: State, container: Value, key: object, node: ast.AST, index: Valu
 def _items_at(pack: Value, key: object) -> list[Value]:
     if pack.keys is None or key is NOT_CONSTANT:
         return list(pack.inputs)
-    if pack.kind is not Kind.DICT and isinstance(key, int) and key < 0:
+    if _is_exact(pack) and isinstance(key, int) and key < 0:
         key += len(pack.keys)
     pairs = list(zip(pack.keys, pack.inputs, strict=True))
     return [value for at, value in pairs if at == key] or [value for at, value in pairs if at is NOT_CONSTANT]
@@ -114,7 +122,7 @@ def put(state: State, container: Value, key: object, value: Value, node: ast.AST
     if key is not NOT_CONSTANT:
         pairs = [(at, old) for at, old in pairs if at != key]
     pairs = [*pairs[-LONGEST_EXACT:], (key, value)]
-    keys = [at for at, _ in pairs] if container.kind is Kind.DICT else None
+    keys = [at for at, _ in pairs]
     state.mutate(container, state.pack(container.kind, node, [old for _, old in pairs], keys, "put"))
     return value
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from autograd_fix.analysis import facts, layers, optimizers, terms
+from autograd_fix.analysis import facts, layers, optimizers, terms, timeline
 from autograd_fix.analysis.liveness import Liveness, is_loss_call
 from autograd_fix.analysis.revival import CARRIERS, Cause, Revival, Reviver, is_additive, lost_at
 from autograd_fix.analysis.sinks import Certainty, Sink, sinks
@@ -23,6 +23,12 @@ class CutPath:
     first_cuts: list[Value] = field(default_factory=list)
     lost: list[Value] = field(default_factory=list)  # the values where the lost gradient starts
     onward: dict[Value, None] = field(default_factory=dict)  # the live values from the region to the sink
+
+    @property
+    def is_reused(self) -> bool:
+        """Whether a graph through the cut would be backpropagated more than once."""
+        is_freed = self.sink.at.op is Op.BACKWARD and not timeline.retains_graph(self.sink.at)
+        return is_freed and all(_repeats_without(self.sink, cut) for cut in self.first_cuts)
 
     def absorb(self, other: CutPath) -> None:
         self.cause, self.whole = max(self.cause, other.cause), self.whole or other.whole

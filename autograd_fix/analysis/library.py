@@ -74,6 +74,10 @@ def _torch(tracer: Tracer, parts: list[str], args: Arguments, node: ast.AST) -> 
         return value
     if name[0].isupper():
         return layers.construct(tracer, node, name, args) if area == "nn" else None
+    if area == "nn" and "functional" not in parts and given and layers.is_model(given[0]):
+        return tracer.handed_on(Op.READ, given[0], node)  # `spectral_norm` and its kin return the module
+    if area == "nn" and "functional" not in parts and "rnn" not in parts:
+        return None
     if name == "detach" and given:
         return tensors.cut(tracer, node, name, args, Kind.TENSOR, "torch")
     return tensors.operation(tracer, node, name, args, "torch")

@@ -19,7 +19,9 @@ _MODEL = _GENERIC_MODEL | _words("""
     encoder decoder backbone head generator discriminator critic actor policy classifier student teacher vae unet
     agent rnn lstm gru mlp cnn gnn gcn transformer embedding layer layers block blocks
 """)
-_PREDICTION = _words("pred preds prediction predictions predicted output outputs out logit logits hat recon estimate")
+_PREDICTION = _words(
+    "pred preds prediction predictions predicted output outputs out logit logits hat recon estimate probs logp"
+)
 _DATA = _words("""
     target targets tgt label labels y ys gt truth true mask masks batch batches loader dataloader dataset data reward
     rewards returns ret done dones action actions real

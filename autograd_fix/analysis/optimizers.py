@@ -88,11 +88,20 @@ def sure_graph(trace: Trace, *values: Value) -> dict[Value, None]:
             and value.name not in TENSOR_METHODS | {"scale"}
         ):
             return []
+        if value.name == "setitem" or (value.op is Op.READ and value.inputs[0] in trace.shared(_interchangeable)):
+            return []  # which item this is, is not known
         if value.op is Op.MERGE and any(option.severed and not option.is_live for option in value.inputs):
             return []
         return [source for source in value.flows if source.is_live] if value.is_live else []
 
     return reachable(values, inputs)
+
+
+def _interchangeable(trace: Trace) -> set[Value]:
+    """The items of containers that were filled in a loop, each of which stands for many."""
+    packs = [pack for pack in trace.all(Op.PACK) if pack.keys is None or pack.name == "put"]
+    items = set(reachable((item for pack in packs for item in pack.inputs), lambda item: containers.items_of(item)))
+    return items | {merge for merge in trace.all(Op.MERGE) if not items.isdisjoint(merge.inputs)}
 
 
 def is_held_fixed(trace: Trace, source: Value) -> bool:

@@ -19,6 +19,7 @@ LIBRARIES = sys.stdlib_module_names | ARRAY_LIBRARIES | {"torch", "torchvision"}
 FRAMEWORKS = frozenset({"accelerate", "lightning", "pytorch_lightning", "transformers", "diffusers", "timm", "peft"})
 FOLLOWED_CHARACTERS = 1_000_000  # how much imported code the traces of one file may load
 CACHED_CHARACTERS = 3_000_000  # a tree takes about 30 bytes a character
+IMPORT = re.compile(r"[ \t]*(?:from|import)\b")
 SMALL_FOLDER = 16
 NEARBY_FILES = 400
 PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py")
@@ -147,8 +148,13 @@ class Project:
             return []
         name = path.parent.name if path.name == "__init__.py" else path.stem
         names = {name, path.parent.name} if self.workspace.is_file(path.parent / "__init__.py") else {name}
-        mention = re.compile(rf"^[ \t]*(?:from|import)\b.*\b(?:{'|'.join(map(re.escape, names))})\b", re.MULTILINE)
-        return [other for other in self._nearby(path) if other != path and mention.search(self.text(other))]
+        named = re.compile(rf"(?:{'|'.join(map(re.escape, sorted(names)))})\b")
+
+        def imports_it(text: str) -> bool:
+            starts = (text.rfind("\n", 0, match.start()) + 1 for match in named.finditer(text))
+            return any(IMPORT.match(text, start) for start in starts)
+
+        return [other for other in self._nearby(path) if other != path and imports_it(self.text(other))]
 
     def _nearby(self, path: Path) -> list[Path]:
         above = self._folders_above(path.parent)

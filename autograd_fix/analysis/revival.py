@@ -84,7 +84,7 @@ class Reviver:
             return self._cut(value, as_term)
         if value.op is Op.DISCRETE:
             return self._discrete(value)
-        if value.op is Op.CALL and value.ref is None:
+        if value.op is Op.CALL and value.ref is None and not self._lenient:
             return None  # what code out of sight does with a value is not ours to judge
         keeps_terms = as_term and (is_additive(value) or value.name in PRODUCTS)
         options = [part for source in self._dead_inputs(value) if (part := self._known[source, keeps_terms])]
@@ -115,6 +115,8 @@ class Reviver:
             return Revival(value, [inner], Cause.ACCIDENT if is_forced else max(own, inner.cause))
         # Whatever has `.item()` is a tensor, and only a tensor with a graph is worth adding to a loss.
         is_evident = value.name == "item" and as_term and level >= Grad.DATA and operand.kind is not Kind.ARRAY
+        is_computed = operand.base.op in (Op.MATH, Op.PACK) and level is Grad.DATA
+        is_evident = is_evident or (self._lenient and as_term and value.leaf and is_computed)
         is_evident = is_evident or (level is Grad.UNKNOWN and (self._lenient or naming.is_loss(operand.label)))
         return Revival(value, [], own, starts=True) if level >= Grad.MAYBE or is_evident else None
 
@@ -142,7 +144,13 @@ class Reviver:
     def _rank(self, option: Revival) -> tuple[bool, Cause, bool, bool]:
         label = option.value.label
         is_trained = self._sources(option) <= self._trained
-        return (self.is_fixed(option), option.cause, naming.is_setting(label) or naming.is_data(label), is_trained)
+        is_unseen = any(step.value.op is Op.CALL and step.value.ref is None for step in option.walk())
+        return (
+            self.is_fixed(option) or is_unseen,
+            option.cause,
+            naming.is_setting(label) or naming.is_data(label),
+            is_trained,
+        )
 
     def _sources(self, option: Revival) -> set[Value]:
         return self._liveness.sources(*(lost for cut in option.first_cuts() for lost in lost_at(cut)))

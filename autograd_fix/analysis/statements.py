@@ -51,6 +51,8 @@ def assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
         if container.kind in CONTAINERS:
             containers.put(tracer, container, index.constant, tracer.handed_on(Op.BIND, value, target), target)
         elif container.kind < Kind.FUNCTION:
+            if container.kind is Kind.ARRAY and value.is_live:  # an array only takes the numbers
+                value = tensors.cut(tracer, value.node, "implicit", Arguments([value]), Kind.ARRAY, "numpy")
             tensors.math(tracer, target, "setitem", Arguments([container, value], {"index": index}), in_place=True)
 
 

@@ -69,6 +69,7 @@ def _leave_block(editor: Editor, node: ast.With, staying: list[ast.stmt]) -> Non
         kept = managers if statement in staying else others
         wanted = f"with {', '.join(kept)}:" if kept else ""
         own = editor.lines_between([statement], from_line=min(line, statement.lineno))
+        own = own if any(own) else []
         if wanted and wanted != header:
             lines.append(wanted)
         lines += [step + text if wanted and text.strip() else text for text in own]

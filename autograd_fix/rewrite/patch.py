@@ -24,6 +24,7 @@ class Patch:
     def __init__(self) -> None:
         self._editors: dict[Module, Editor] = {}
         self.readers: list[Value] = []  # values off the repaired path that the verifier has to watch
+        self.other_paths: list[CutPath] = []  # other losses that the same repair brings back
 
     def at(self, place: Located) -> Editor:
         """The editor of the file that holds a value or a site."""

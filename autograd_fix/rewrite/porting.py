@@ -35,6 +35,8 @@ class Porter:
             self._builtin(editor, value)
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and not value.library and value.inputs:
             self._method(editor, value, node.func)
+        elif value.name == "setitem" and value.kind is Kind.ARRAY and value.inputs[0] not in self._region:
+            raise NoRepair(f"{quote(value)} writes into a numpy array")
         elif (
             value.name == "getitem"
             and isinstance(node, ast.Subscript)

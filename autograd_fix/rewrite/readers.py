@@ -14,7 +14,6 @@ from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.trace import Trace, reachable
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
 from autograd_fix.rewrite import syntax
-from autograd_fix.rewrite.callers import other_callers
 from autograd_fix.rewrite.porting import SYMBOLS
 
 if TYPE_CHECKING:
@@ -48,12 +47,12 @@ class Adaptation:
             editor.replace(node, self.template.replace("{}", editor.text(node), 1))
 
 
-def adaptations(trace: Trace, path: CutPath, region: dict[Value, None]) -> list[Adaptation]:
+def adaptations(traces: list[Trace], path: CutPath, region: dict[Value, None]) -> list[Adaptation]:
     on_path = {_role(value) for value in (*region, *path.onward)}
     cuts = {value.node for value in region if value.op in (Op.CUT, Op.FRESH) or value.block.grad_off}
     found: dict[ast.AST, Adaptation] = {}
     unchanged: set[ast.AST] = set()
-    for each in [trace, *other_callers(trace, region)]:
+    for each in traces:
         changed = _changed(each, on_path, cuts, region)
         _check_other_uses(each, changed, region)
         for value in each.values:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import containers, facts
-from autograd_fix.analysis.cuts import CutPath
+from autograd_fix.analysis import containers, facts, layers
+from autograd_fix.analysis.cuts import CutPath, cut_paths
 from autograd_fix.analysis.diagnosis import NoRepair, quote
 from autograd_fix.analysis.revival import lost_at
+from autograd_fix.analysis.sinks import Certainty
 from autograd_fix.analysis.trace import Trace, reachable
 from autograd_fix.analysis.values import Kind, Op, Value
 from autograd_fix.rewrite import readers
+from autograd_fix.rewrite.callers import other_callers
 from autograd_fix.rewrite.conversions import Conversions
 from autograd_fix.rewrite.grad_modes import switch_gradients_on
 from autograd_fix.rewrite.porting import Porter
@@ -25,10 +28,9 @@ TRIP_STEPS = frozenset({"cpu", "clone", "copy", "contiguous"})
 
 
 def revive(patch: Patch, trace: Trace, path: CutPath, *, exact: bool) -> None:
-    for value in path.region:
-        if value.op is Op.DISCRETE:
-            name = value.name if " " in value.name or value.name == "comparison" else f"`{value.name}`"
-            raise NoRepair(f"{name} on the same path has no gradient either, so removing the cut would not help")
+    traces = [trace, *other_callers(trace, path.region)]
+    path = _with_other_losses(patch, path, traces[1:])
+    _check_is_repairable(path)
     region = dict(path.region)
     shortcuts = _shortcuts(trace, region)
     region |= _companions(trace, region)
@@ -42,7 +44,7 @@ def revive(patch: Patch, trace: Trace, path: CutPath, *, exact: bool) -> None:
             work.append((value, partial(conversions.remove, value)))
         elif value.op in (Op.MATH, Op.FRESH) and nodes[value.node] is value:
             work.append((value, partial(porter.port, value)))
-    for wrap in readers.adaptations(trace, path, region):
+    for wrap in readers.adaptations(traces, path, region):
         patch.readers.append(wrap.value)
         work.append((wrap.value, partial(wrap.write, patch)))
     flags = {value.node: value for value in (*region, *path.onward) if value.op is Op.FLAG and value.ref is True}
@@ -52,6 +54,35 @@ def revive(patch: Patch, trace: Trace, path: CutPath, *, exact: bool) -> None:
     for value in (*nodes.values(), *flags.values()):
         _remove_if_idle(patch, value)
     switch_gradients_on(patch, trace, region)
+
+
+def _with_other_losses(patch: Patch, path: CutPath, traces: list[Trace]) -> CutPath:
+    """Another caller that backpropagates through the same cut needs the gradient too."""
+    nodes = {cut.node for cut in path.cuts}
+    joined = replace(
+        path, region=dict(path.region), onward=dict(path.onward), first_cuts=list(path.first_cuts), lost=[]
+    )
+    for other in (other for trace in traces for other in cut_paths(trace)):
+        if other.sink.certainty is Certainty.BACKWARD and any(cut.node in nodes for cut in other.cuts):
+            joined.absorb(other)
+            patch.other_paths.append(other)
+    return joined
+
+
+def _check_is_repairable(path: CutPath) -> None:
+    for value in path.region:
+        if value.op is Op.DISCRETE:
+            name = (
+                value.name if " " in value.name else "a comparison" if value.name == "comparison" else f"`{value.name}`"
+            )
+            raise NoRepair(f"{name} on the same path has no gradient either, so removing the cut would not help")
+        is_unseen = value.op is Op.CALL and (value.ref is None or not layers.is_model(value.ref))
+        if is_unseen and any(
+            source in path.region and source.kind in (Kind.ARRAY, Kind.NUMBER, Kind.VALUES) for source in value.flows
+        ):
+            raise NoRepair(f"the value goes on through {quote(value)}, which may not work on tensors")
+    if path.is_reused:
+        raise NoRepair("the value is computed once and backpropagated many times, so it also has to move into the loop")
 
 
 def _is_rewritten(value: Value) -> bool:
