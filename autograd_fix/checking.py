@@ -78,16 +78,15 @@ class Checker:
     def _find(self, workspace: Workspace, start: Path, repairs: bool) -> list[Finding]:
         rules = self.selection.configuration.rules(start)
         try:
-            findings = engine.find(workspace, start, rules, repairs=False)
-        except RecursionError:
-            raise SourceError(start, TOO_DEEP) from None
-        if not findings or not repairs:
-            return findings
-        try:
-            return engine.find(workspace, start, rules, repairs=True)
-        except Exception as error:  # the findings hold, even so
+            return engine.find(workspace, start, rules, repairs=repairs)
+        except SourceError:
+            raise
+        except Exception as error:
             cause = TOO_DEEP if isinstance(error, RecursionError) else internal_error(error)
-            return [replace(finding, fixes=(), why_no_fix=cause) for finding in findings]
+            if not repairs:
+                raise SourceError(start, cause) from None
+        # If only the making of a repair failed, the findings still hold.
+        return [replace(finding, why_no_fix=cause) for finding in self._find(workspace, start, repairs=False)]
 
     def _is_reported(self, workspace: Workspace, finding: Finding, start: Path) -> bool:
         path = finding.span.path
