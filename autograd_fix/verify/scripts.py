@@ -14,7 +14,7 @@ SCRIPT = '''\
 """Runs the code {side} the repair, as the verifier did, and prints what it computes.
 
 The code is in {side}/, with the definitions that it does not use left out. It needs only torch and numpy:
-names that cannot be built get stand-ins, and optimizer steps are observed but move nothing.
+names that cannot be built get stand-ins, and loops are cut short.
 """
 
 import json

@@ -70,7 +70,7 @@ def _attribute_of_stand_in(run: Run, site: Site, owner: StandIn, name: str) -> A
 def as_tensor(run: Run, item: StandIn, shape: tuple[int, ...] | None = None) -> Tensor:
     if shape is None:
         usual = run.setting.shape
-        shape = () if item.role == "loss" or not usual else (item.batch or SIZE, *usual[1:])
+        shape = () if item.role == "loss" or not usual else (item.batch or run.setting.batch, *usual[1:])
     form = Form("unit" if item.role == "loss" else run.setting.kind, shape)
     item.pin(form)
     return item.tensor(item.form if item.form and item.is_tensor else form)

@@ -113,7 +113,7 @@ def _module_method(run: Run, site: Site, module: nn.Module, name: str, args: Arg
         return iter(run.training.tensors(module))
     if name == "zero_grad":
         return run.training.zero_grad(run.training.tensors(module), *args, **kwargs)
-    if name in ("train", "eval"):
+    if name in ("train", "eval", "double"):
         run.observer.note(f"{site.subject}()", args)
     if name == "add_module":
         return module.add_module(*_as_layers(args))

@@ -130,6 +130,20 @@ class Differences:
             return _restored(result, self.recording.cuts[key])
         return result
 
+    def hold(self, site: Site, value: Any) -> Any:
+        """A cut value may also serve as a weight or a target, and there it is meant to be constant."""
+        if (
+            self.recording is None
+            or not isinstance(value, float | np.floating | np.ndarray | Tensor)
+            or _has_graph(value)
+        ):
+            return value
+        key = id(site), self.run.count(f"cut {id(site)}")
+        stored = (
+            self.recording.cuts.get(key, value) if self.step else self.recording.cuts.setdefault(key, _copied(value))
+        )
+        return _copied(stored) if self.step else value
+
     def _is_cut(self, name: str, operands: dict[Any, Any], result: Any) -> bool:
         inputs = list(leaves_of(operands))
         if any(result is each for each in inputs) and (_has_graph(result) or not name.endswith("_")):

@@ -72,7 +72,9 @@ class Forgiveness:
         oracles = {oracle for fault, oracle in (*forgiven, *program.tolerated) if region.holds(fault)}
         oracles |= {oracle for oracle in (LEAF_WRITE, NUMPY) if self.covers(site, oracle)}
         if "numpy()" in str(error):
-            return _on_detached if NUMPY in oracles else None
+            return _on_detached if NUMPY in oracles or self.anywhere(INPUT_GRADIENT) else None
+        if "change requires_grad flags" in str(error) and self.anywhere(INPUT_GRADIENT):
+            return lambda apply, operands: None
         if "leaf" in str(error) and "in-place" in str(error):
             if LEAF_WRITE in oracles:
                 return _without_grad
@@ -135,6 +137,19 @@ class Forgiveness:
     def remember(self, value: Any) -> None:
         if isinstance(value, Tensor) and value.grad_fn is not None:
             self.results.append(weakref.ref(value))
+
+    def rebound(self, target: ast.AST, tensor: Tensor) -> Tensor:
+        """An input that lost its flag when it was updated is meant to get a gradient again."""
+        if tensor.requires_grad or not tensor.is_floating_point() or not self.run.training.firings:
+            return tensor
+        if root_name(target) not in self.run.task.inputs:
+            return tensor
+        with torch.enable_grad():
+            leaf = tensor.detach().requires_grad_()
+            self.run.leaves.artificial[id(leaf)] = leaf
+            tensor = leaf.clone()
+        self.remember(tensor)
+        return tensor
 
     def before_backward(self) -> None:
         if self.anywhere(INPUT_GRADIENT):

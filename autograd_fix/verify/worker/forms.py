@@ -148,7 +148,7 @@ def candidates(
 
 def _tensors(item: StandIn, name: str, slot: int | str, nested: bool, peers: list[Any], setting: Setting) -> list[Form]:
     kind = "unit" if name in TAKES_PROBABILITIES or item.role == "loss" else setting.kind
-    batch = item.batch or SIZE
+    batch = item.batch or setting.batch
     others = [tuple(peer.shape) for peer in leaves_of(peers) if isinstance(peer, Tensor | np.ndarray)]
     if nested and name in FROM_DATA and (item.code is not None or item.is_live) and item.role != "loss":
         item.run.plan.guessed_single = True

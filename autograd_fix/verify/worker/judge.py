@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import oracles
+from . import oracles, side_changes
 from .outline import DEFINITIONS, IMPORTS
 from .parallel import has_several_gpus
 from .plan import SIZE, Setting
@@ -40,11 +40,11 @@ def answer(request: Request, device: torch.device) -> dict[str, Any]:
         return {"verdict": REJECTED, "reason": f"the new code does not compile: {error.msg} on line {error.lineno}"}
     if request.new and not task.old.changed and not task.new.changed:
         return {"verdict": REJECTED, "reason": "the code is unchanged"}
-    if names := task.unbound_names():
-        return {"verdict": REJECTED, "reason": f"`{names[0]}` is no longer defined, but is still used"}
+    if name := side_changes.unbound_name(task):
+        return {"verdict": REJECTED, "reason": f"`{name}` is no longer defined, but is still used"}
     outcome, trial = _search(task, device)
-    if outcome.verdict == VERIFIED and (statement := task.unexplained()):
-        reason = f"the repair is right, but no finding explains the change to {statement.place}"
+    if outcome.verdict == VERIFIED and (statement := side_changes.unexplained(task)):
+        reason = f"the fault is cured, but no finding explains the change to {statement.place}"
         outcome = replace(outcome, verdict=INCONCLUSIVE, reason=reason)
     return {**vars(outcome), **_assumptions(trial), "replay": replay_data(trial)}
 
@@ -66,13 +66,16 @@ def _settings(task: Task) -> Iterator[Setting]:
 
 def _search(task: Task, device: torch.device) -> tuple[Outcome, Trial]:
     check = oracles.judge if task.request.new else oracles.reproduce
-    started, tried = time.process_time(), []
+    started = time.process_time()
+    tried: list[tuple[Outcome, Trial]] = []
     slow: set[Any] = set()
     for setting in dict.fromkeys(_settings(task)):
         spent = time.process_time() - started
         if tried and (
             spent > TOTAL_SECONDS or (not setting.narrow and (setting.roots in slow or spent > WIDE_SECONDS))
         ):
+            continue
+        if setting.narrow and any(outcome.forbids_narrowing for outcome, _ in tried):
             continue
         trial = Trial(task, setting, device)
         outcome = check(trial)
@@ -95,6 +98,10 @@ def _confirmed(outcome: Outcome, trial: Trial) -> tuple[Outcome, Trial]:
     setting, others = trial.setting, []
     if trial.plan.guessed_single:
         others.append((replace(setting, other_single=True), "if the listed tensors have another plausible shape"))
+    if trial.task.depends_on_shapes and len(setting.shape) > 1:
+        oblong = Trial(trial.task, replace(setting, shape=(SIZE - 1, *setting.shape[1:])), trial.device)
+        if (result := oracles.compare(oblong)) and result.verdict == REJECTED:
+            return replace(result, reason=f"if the inputs are not square, {result.reason}"), oblong
     if FLAG in trial.task.oracles:
         others.append((replace(setting, is_truthy=True), "if the settings are switched on"))
     if trial.reference.parallel.calls:

@@ -112,8 +112,8 @@ class Observer:
         is_object = is_project_class(type(value)) and hasattr(value, "__dict__") and not isinstance(value, Bound)
         if depth and (is_object or isinstance(value, nn.Module)):
             members = {name: item for name, item in vars(value).items() if name not in MODULE_INTERNALS}
-            if isinstance(value, nn.Module):
-                members |= {**value._parameters, **value._buffers, **value._modules}
+            for registry in ("_parameters", "_buffers", "_modules"):
+                members |= vars(value).get(registry, {})
             kept = (name for name in members if name not in self.run.task.path_names)
             return Value("object", {name: self.copy(members[name], depth - 1) for name in kept})
         return Value("other")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from . import gradient_oracle
@@ -28,7 +29,8 @@ def rules_for(trial: Trial) -> Rules:
     return Rules(tolerance, may_become_number=RETAINED in trial.task.oracles)
 
 
-def judge(trial: Trial) -> Outcome:
+def compare(trial: Trial) -> Outcome | None:
+    """Nothing if the new code runs and computes what the reference does."""
     if unsettled := trial.settle():
         return unsettled
     reference, repaired = trial.reference, trial.repaired
@@ -41,6 +43,23 @@ def judge(trial: Trial) -> Outcome:
         return Outcome(INCONCLUSIVE, doubts[0], progress=5)
     if difference := first_difference(reference.observer.events, repaired.observer.events, rules_for(trial)):
         return Outcome(REJECTED, str(difference), [(difference.label, difference.before, difference.after)])
+    if _turns_non_finite(reference, repaired):
+        return Outcome(
+            INCONCLUSIVE, "the repair makes the gradient NaN or infinite", progress=5, forbids_narrowing=True
+        )
+    return None
+
+
+def _turns_non_finite(reference: Run, repaired: Run) -> bool:
+    pairs = zip(reference.training.firings, repaired.training.firings, strict=True)
+    return any(np.isfinite(before.value) and before.is_finite and not after.is_finite for before, after in pairs)
+
+
+def judge(trial: Trial) -> Outcome:
+    if differs := compare(trial):
+        return differs
+    reference, repaired = trial.reference, trial.repaired
+    assert reference and repaired
     outcomes = [CHECKS.get(oracle, _as_meant)(trial, oracle) for oracle in sorted(trial.task.oracles)]
     for verdict in (REJECTED, INCONCLUSIVE):
         if failed := next((each for each in outcomes if each.verdict == verdict), None):
@@ -182,6 +201,11 @@ def _trained(trial: Trial, oracle: str) -> Outcome:
         )
     if new_count < old_count:
         return Outcome(REJECTED, "the loss reaches fewer trainable tensors than before", reproduced=bool(old))
+    for before, after in zip(trial.reference.training.firings, trial.repaired.training.firings, strict=True):
+        common = [leaf for leaf, norms in before.norms.items() if len(norms) == len(after.norms.get(leaf, ()))]
+        is_same = all(np.allclose(sorted(before.norms[leaf]), sorted(after.norms[leaf]), 1e-2, 1e-6) for leaf in common)
+        if not is_same or (before.norms and not after.norms):
+            return Outcome(REJECTED, "the gradient changes its value", reproduced=bool(old))
     if not claimed:
         return Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
     row = (

@@ -126,6 +126,11 @@ class Statement:
             parent = parent.parent
 
 
+def constants_in(statement: Statement) -> list[str]:
+    constants = (node.value for node in statement.nodes if isinstance(node, ast.Constant))
+    return [repr(value) for value in constants if isinstance(value, int | float)]
+
+
 class Outline:
     def __init__(self, path: str, text: str) -> None:
         self.path, self.text = path, text

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from .operations import Operation
 from .program import Site
@@ -97,15 +99,15 @@ class Parallel:
         """`register_hook`, or `retain_grad` when there is no function."""
         run = self.run
         if GRADIENT in run.oracles and function is not None:
-            return run.observer.note(f"the hooks in {site.statement.scope}", None) if HOOK not in run.oracles else None
-        if run.forgiveness.covers(site, HOOK) or run.forgiveness.covers(site, GATHER):
-            if tensor.requires_grad:
-                self.pending.append((tensor, function))
-                return run.stand_in("handle")
+            if HOOK not in run.oracles:
+                run.observer.note(f"the hooks in `{site.statement.scope}`", None)
+            return RemovableHandle(OrderedDict())  # a hook that changed the gradient would hide the derivative
+        if tensor.requires_grad and any(run.forgiveness.covers(site, oracle) for oracle in (HOOK, GATHER)):
+            self.pending.append((tensor, function))
+            return RemovableHandle(OrderedDict())
         if function is None:
             return Operation(run, site, Tensor.retain_grad)(tensor)
-        handle = Operation(run, site, Tensor.register_hook)(tensor, self._counted(function))
-        return handle if isinstance(handle, StandIn) else run.stand_in("handle")
+        return Operation(run, site, Tensor.register_hook)(tensor, self._counted(function))
 
     def _counted(self, function: Any) -> Any:
         def hook(gradient: Tensor) -> Any:

@@ -37,6 +37,10 @@ class Setting:
     other_single: bool = False  # the second plausible shape for one-element tensors
     replicas: int = 1
 
+    @property
+    def batch(self) -> int:
+        return self.shape[0] if self.shape else SIZE
+
 
 @dataclass
 class Plan:

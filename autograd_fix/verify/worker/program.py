@@ -28,7 +28,7 @@ class Site:
     inside: frozenset[str]  # oracles for which it lies in a fault
     tolerated: frozenset[str]  # oracles of the other faults, left unrepaired, in which it lies
     on_path: bool
-    is_sink: bool
+    is_reader: bool
     is_origin: bool
     is_live: bool
     assumed: Scope | None
@@ -58,7 +58,7 @@ class Program:
         self.code: dict[Statement, CodeType] = {}
         self.faults = [(region, claim.oracle) for claim in claims for region in claim.faults]
         self.tolerated: list[tuple[Region, str]] = []
-        self.sinks = {region for claim in claims for region in claim.sinks}
+        self.readers = {region for claim in claims for region in claim.readers}
         self.origins = {region for claim in claims for region in claim.origins}
         self.live = {region for claim in claims for region in claim.live}
         self.assumed = {region: scope for claim in claims for region, scope in claim.assumed}
@@ -106,7 +106,7 @@ class Program:
                 inside=frozenset(oracle for fault, oracle in self.faults if fault.holds(region)),
                 tolerated=frozenset(oracle for fault, oracle in self.tolerated if fault.holds(region)),
                 on_path=region in self.path,
-                is_sink=region in self.sinks,
+                is_reader=region in self.readers,
                 is_origin=region in self.origins,
                 is_live=region in self.live,
                 assumed=self.assumed.get(region),
@@ -118,7 +118,9 @@ class Program:
     def is_marked(self, node: ast.AST, statement: Statement) -> bool:
         region = region_of(statement.path, node)
         faults = (fault for fault, _ in (*self.faults, *self.tolerated))
-        return region in self.origins or region in self.live or any(fault.holds(region) for fault in faults)
+        return any(region in named for named in (self.origins, self.live, self.readers)) or any(
+            fault.holds(region) for fault in faults
+        )
 
 
 def _conversions(node: ast.AST | None) -> Iterator[ast.AST]:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .request import TRAINED
 from .standin import StandIn
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Bound:
 
 
 class Optimizer(Bound):
-    """Records each step and moves nothing, so that the old and the new code see the same weights throughout."""
+    """Stands for every optimizer. Its class and settings are compared, and `Training` takes its steps."""
 
     def __init__(self, params: Any = (), *args: Any, **kwargs: Any) -> None:
         self.defaults = args[0] if args and isinstance(args[0], dict) else {"lr": args[0] if args else 0.1, **kwargs}
@@ -37,6 +38,9 @@ class Optimizer(Bound):
             self.add_param_group(group)
         settings = [{key: value for key, value in group.items() if key != "params"} for group in self.param_groups]
         self._run.observer.note(f"the settings of {type(self).__name__}", [args, settings])
+        if TRAINED not in self._run.oracles:
+            refused = [each for group in self.param_groups for each in group["params"] if not each.is_leaf]
+            self._run.observer.note("the number of non-leaf tensors that an optimizer is given", len(refused))
         self._run.training.optimizers.append(self)
 
     def add_param_group(self, group: dict[str, Any]) -> None:

@@ -175,7 +175,8 @@ class Run:
         elif key not in self.plan.free:
             old = self.task.old.outlines.get(namespace.path)
             known = old is None or any(getattr(node, "id", None) == name for node in ast.walk(old.tree))
-            if not known or (old and name in old.binders and not self.setting.narrow):
+            is_removed = any(name in each.stored for each in self.task.old.changed)
+            if not known or is_removed or (old and name in old.binders and not self.setting.narrow):
                 self.stopped = Stop(f"NameError: name '{name}' is not defined", self.site)
                 raise self.stopped
         return self.stand_in(name)

@@ -152,10 +152,11 @@ class Runtime:
         site, run = self.sites[index], self.run
         if isinstance(value, StandIn):
             is_operand = GRADIENT in site.inside and self._is_cut_directly(site)
-            is_number = value.role in ("count", "rate") and not site.is_origin
-            is_object = value.role in ("settings", "object", "shape")
-            if (site.is_origin or site.is_live or is_operand) and not is_object and not is_number:
+            is_operand = is_operand and value.role not in ("count", "rate")
+            if (site.is_origin or site.is_live or is_operand) and value.role not in ("settings", "object", "shape"):
                 run.enliven(value, site)
+        if site.is_reader and not site.on_path:
+            value = run.differences.hold(site, value)
         return run.forgiveness.value(site, value) if site.inside or site.tolerated else value
 
     def _is_cut_directly(self, site: Site) -> bool:
@@ -180,6 +181,8 @@ class Runtime:
             value = value.stand_in if isinstance(value, Layer) else value
             if isinstance(value, StandIn | Optimizer) and isinstance(target, ast.Name | ast.Attribute):
                 return self.run.christen(value, ast.unparse(target))
+            if self.run.retains_gradients and isinstance(value, Tensor):
+                return self.run.forgiveness.rebound(target, value)
             return value
         count, starred = len(target.elts), any(isinstance(part, ast.Starred) for part in target.elts)
         if isinstance(value, StandIn) and value.is_tensor and len(value) == count:

@@ -168,6 +168,8 @@ class StandIn:
             value = self._build(form)
         if is_own:
             self.value = value
+            if self.run.retains_gradients:
+                self.run.forgiveness.remember(value)
         return value
 
     def _build(self, form: Form) -> Tensor:

@@ -35,6 +35,8 @@ def call_stand_in_method(run: Run, site: Site, receiver: StandIn, name: str, arg
     if name in receiver.members and not isinstance(receiver.members[name], StandIn):
         return run.call_from_library(receiver.members[name], args, kwargs)
     if name in MOVES and not receiver.is_tensor:
+        if name in ("half", "double") and site.is_changed:
+            run.doubts.append(f"the change casts `{receiver.name}`, which is a stand-in ({site.statement.place})")
         return (
             NotImplemented
             if any(each in (torch.long, torch.bool) for each in args if isinstance(each, torch.dtype))

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .forms import kinds_by_use
-from .outline import CUTS, DEFINITIONS, FUNCTIONS, IMPORTS, Statement, mark_changes, region_of
+from .outline import CUTS, DEFINITIONS, IMPORTS, Statement, constants_in, mark_changes, region_of
 from .plan import Setting
-from .program import BACKWARD_CALLS, Program, collectors, training_depth
-from .request import CARRIED, DISCARDED, EMPTY, GRADIENT, RAISES, TRAINED, Region, Request, Scope
+from .program import BACKWARD_CALLS, Program, collectors, root_name, training_depth
+from .request import CARRIED, DISCARDED, EMPTY, GRADIENT, INPUT_GRADIENT, RAISES, TRAINED, Region, Request, Scope
 
 if TYPE_CHECKING:
     from .run import Run
@@ -72,6 +71,20 @@ class Task:
         }
 
     @cached_property
+    def inputs(self) -> set[str]:
+        """The names whose `.grad` is read by a fault."""
+        claims = (claim for claim in self.claims if claim.oracle == INPUT_GRADIENT)
+        statements = self.old.statements_at(fault for claim in claims for fault in claim.faults)
+        reads = (node for each in statements for node in each.nodes if isinstance(node, ast.Attribute))
+        return {root_name(node.value) for node in reads if node.attr == "grad"}
+
+    @cached_property
+    def depends_on_shapes(self) -> bool:
+        """Whether the repair could be right for square tensors alone."""
+        old, new = ({part for each in side.changed for part in constants_in(each)} for side in (self.old, self.new))
+        return bool(new - old - {"True", "False"}) or (GRADIENT in self.oracles and not self.only_converts)
+
+    @cached_property
     def kinds(self) -> dict[str, str]:
         outlines = (self.old.outline(path) for path in self.request.old)
         return kinds_by_use(node for outline in outlines for each in outline.statements for node in each.nodes)
@@ -90,7 +103,7 @@ class Task:
 
     def expects_error(self, run: Run) -> bool:
         """Whether a failing backward call is the fault itself, to be recorded and passed over."""
-        return run.program is self.old and bool(self.oracles & {GRADIENT, RAISES, EMPTY})
+        return run.program is self.old and bool(self.oracles & {GRADIENT, INPUT_GRADIENT, RAISES, EMPTY})
 
     def depth(self, loop: Statement, program: Program) -> int | None:
         if program is self.new and loop.twin:
@@ -183,44 +196,6 @@ class Task:
             return 2 if self.oracles & {CARRIED, DISCARDED} and training_depth(function, self.old) is None else 1
         return 4
 
-    def unbound_names(self) -> list[str]:
-        """Globals that the repair removed, and that are still read somewhere."""
-        found = []
-        for path in self.request.new:
-            old, new = self.old.outline(path), self.new.outline(path)
-            lost = old.binders.keys() - {name for each in new.statements for name in each.stored}
-            lost -= {node.arg for node in ast.walk(new.tree) if isinstance(node, ast.arg)} if lost else set()
-            found += (
-                [node.id for node in ast.walk(new.tree) if isinstance(node, ast.Name) and node.id in lost]
-                if lost
-                else []
-            )
-        return found
-
-    def unexplained(self) -> Statement | None:
-        """A change that short runs cannot judge: to a signature, an import, a condition or the length of a loop."""
-        on_path = self.old.statements_at(region for claim in self.claims for region in claim.path)
-        related = {*self.faults, *self.sinks, *self.readers, *on_path}
-        new_keys = {each.key for each in self.new.changed}
-        new_parts = Counter(part for each in self.new.changed for part in _settings_in(each))
-        for statement in self.old.changed:
-            parts = Counter(_settings_in(statement))
-            if isinstance(statement.node, IMPORTS):
-                if any(other.stored & statement.stored for other in self.new.changed) and parts - new_parts:
-                    kept = {name for other in self.new.changed for name in other.stored}
-                    if any(part.rpartition(" ")[2] in kept for part in parts - new_parts):
-                        return statement
-            elif isinstance(statement.node, FUNCTIONS):
-                if parts - new_parts and statement.inner_scope in self.new.outline(statement.path).definitions:
-                    return statement
-            elif statement.children and not isinstance(statement.node, ast.With):
-                is_reworded = any(type(each.node) is type(statement.node) and each.key not in self.common_tests(each.path)
-                                  for each in self.new.changed)  # fmt: skip
-                if statement.key not in new_keys and is_reworded and (statement not in related or parts - new_parts):
-                    if not any(each in related for each in statement.children) or parts - new_parts:
-                        return statement
-        return None
-
 
 def _starts_a_collection(node: ast.stmt) -> bool:
     """`total = 0` or `terms, logs = [], {}`, which cost nothing and say more than a stand-in would."""
@@ -228,14 +203,6 @@ def _starts_a_collection(node: ast.stmt) -> bool:
         return False
     parts = node.value.elts if isinstance(node.value, ast.Tuple) else [node.value]
     return all(ast.unparse(part) in ("0", "0.0", "[]", "{}") for part in parts)
-
-
-def _settings_in(statement: Statement) -> Iterator[str]:
-    for node in statement.nodes:
-        if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
-            yield repr(node.value)
-        elif isinstance(node, ast.alias):
-            yield f"{getattr(statement.node, 'module', '')} {node.name} {(node.asname or node.name).partition('.')[0]}"
 
 
 def _route(path: str, node: ast.expr | None, sink: Region) -> Iterator[int | str]:

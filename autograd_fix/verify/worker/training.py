@@ -1,8 +1,13 @@
-"""Backward calls, clipping and optimizer steps, observed while the weights stay where they are."""
+"""Backward calls, clipping and optimizer steps, observed.
+
+A step is small plain descent where both texts should apply the same gradient, and otherwise moves nothing. Either way
+the old and the new code see the same weights throughout.
+"""
 
 from __future__ import annotations
 
 import ast
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +29,9 @@ if TYPE_CHECKING:
     from .run import Run
 
 
+STEP_SIZE = 0.02
+
+
 @dataclass
 class Firing:
     """One use of a loss."""
@@ -32,8 +40,10 @@ class Firing:
     value: float
     size: int
     error: BaseException | None = None
+    is_finite: bool = True  # the gradient
     slopes: dict[str, float] = field(default_factory=dict)  # the gradient along each leaf's direction, by fingerprint
     names: dict[str, str] = field(default_factory=dict)
+    norms: dict[str, list[float]] = field(default_factory=dict)
 
     def slope(self, leaves: set[str]) -> float:
         return sum(slope for leaf, slope in self.slopes.items() if leaf in leaves)
@@ -187,6 +197,7 @@ class Training:
     def _measure(self, firing: Firing, found: dict[int, Tensor]) -> None:
         leaves = self.run.leaves
         self.reached |= {key: leaves.tensors[key] for key in found}
+        firing.is_finite = math.isfinite(sum(float(value.sum().abs()) for value in found.values()))
         natural = {key: value for key, value in found.items() if key not in leaves.artificial}
         if self.run.mode.double:
             for key, value in natural.items():
@@ -194,6 +205,10 @@ class Training:
                 slope = float((value * leaves.direction(leaves.tensors[key])).sum()) / self.scale
                 firing.slopes[name] = firing.slopes.get(name, 0.0) + slope
                 firing.names[name] = leaves.names.get(key, "")
+        elif self.run.oracles == {TRAINED}:  # only the tensors that both texts have can be compared
+            for key, value in natural.items():
+                if isinstance(leaves.tensors[key], nn.Parameter):
+                    firing.norms.setdefault(leaves.print_of(leaves.tensors[key]), []).append(float(value.norm()))
         elif not self.run.oracles & {GRADIENT, INPUT_GRADIENT, TRAINED}:
             self.run.observer.note("the gradient", _summed(natural.values()))
 
@@ -248,7 +263,8 @@ class Training:
                 for parameter in (
                     each for each in self.parameters_of(optimizer, is_certain=True) if each.grad is not None
                 ):
-                    parameter.add_(0)  # as a real step does, this makes older graphs stale
+                    # Even a step of zero makes older graphs stale, as a real one does.
+                    parameter.sub_(parameter.grad.tanh() * STEP_SIZE if is_compared else 0)
         return loss
 
     def wrote(self, tensor: Any) -> None:

@@ -25,6 +25,7 @@ class Outcome:
     reason: str = ""
     rows: list[tuple[str, str, str]] = field(default_factory=list)
     reproduced: bool = False
+    forbids_narrowing: bool = False  # it saw something that a narrower slice would hide
     progress: int = 0  # how far an inconclusive trial got, so that the most telling reason is reported
 
 

@@ -1,0 +1,102 @@
+"""Changes that ride along with a repair, and that short runs on stand-ins cannot be trusted to notice."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+
+from .outline import FUNCTIONS, IMPORTS, Statement, constants_in
+from .request import CARRIED, DISCARDED, GATHER, GRADIENT, HOOK, INPUT_GRADIENT, NUMPY, RETAINED
+from .task import Task
+
+ABOUT_TRAINING = re.compile(r"grad|inplace|optim|backward|\.step|clip|scaler|checkpoint")
+OUTSIDE_TORCH = re.compile(r"\b(np|numpy|math|item|tolist|float|Variable|statistics)\b")
+# These are cured by a cut, and the right place for it may be far from the fault.
+CURED_BY_CUTTING = frozenset({CARRIED, DISCARDED, NUMPY, RETAINED})
+# These are cured by moving values between functions, under any name.
+CURED_BY_REWIRING = frozenset({HOOK, GATHER, INPUT_GRADIENT})
+
+
+def unbound_name(task: Task) -> str | None:
+    """A global that the repair removed, and that is still read somewhere."""
+    for path in task.request.new:
+        old, new = task.old.outline(path), task.new.outline(path)
+        lost = old.binders.keys() - {name for each in new.statements for name in each.stored}
+        nodes = list(ast.walk(new.tree)) if lost else []
+        lost -= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        lost -= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        for node in nodes:
+            if isinstance(node, ast.Name) and node.id in lost:
+                return node.id
+    return None
+
+
+def unexplained(task: Task) -> Statement | None:
+    """A statement of the old code that was changed though no claim leads to it."""
+    related = {*task.faults, *task.sinks, *task.readers, *task.old.statements_at(task.old.path)}
+    kept_texts = {each.text for each in task.new.changed}
+    for statement in task.old.changed:
+        if statement.text in kept_texts:
+            continue  # moved or indented, which the runs do judge
+        if isinstance(statement.node, IMPORTS):
+            is_explained = not _redirects_import(task, statement)
+        elif statement.children:
+            is_explained = _is_header_explained(task, statement, related)
+        else:
+            is_explained = statement in related or _serves_the_repair(task, statement)
+        if not is_explained:
+            return statement
+    return None
+
+
+def _origins(statement: Statement) -> dict[str, str]:
+    assert isinstance(statement.node, IMPORTS)
+    module = getattr(statement.node, "module", None)
+    names = statement.node.names
+    return {(each.asname or each.name): f"{module}.{each.name}" if module else each.name for each in names}
+
+
+def _redirects_import(task: Task, statement: Statement) -> bool:
+    before = _origins(statement)
+    imports = (each for each in task.new.changed if isinstance(each.node, IMPORTS) and each.path == statement.path)
+    return any(before.get(name, origin) != origin for each in imports for name, origin in _origins(each).items())
+
+
+def _is_header_explained(task: Task, statement: Statement, related: set[Statement]) -> bool:
+    """Loops are cut short and branches are forced, so a new bound, default or condition may never show."""
+    if isinstance(statement.node, ast.With):
+        return True
+    successors = [
+        each
+        for each in task.new.changed
+        if type(each.node) is type(statement.node) and (each.path, each.scope) == (statement.path, statement.scope)
+    ]
+    keeps_numbers = not Counter(constants_in(statement)) - Counter(n for each in successors for n in constants_in(each))
+    if isinstance(statement.node, FUNCTIONS):
+        return keeps_numbers or all(each.inner_scope != statement.inner_scope for each in successors)
+    if not successors or any(each.key == statement.key for each in successors):
+        return True
+    holds_related = statement in related or any(each in related for each in statement.children)
+    is_removed = all(each.changed for each in statement.children) and holds_related
+    return is_removed or (statement in related and keeps_numbers)
+
+
+def _serves_the_repair(task: Task, statement: Statement) -> bool:
+    text = ast.unparse(statement.node)
+    if task.oracles & CURED_BY_REWIRING or ABOUT_TRAINING.search(text):
+        return True
+    if task.oracles & CURED_BY_CUTTING and any(each.key == statement.key for each in task.new.changed):
+        return True
+    if GRADIENT in task.oracles and OUTSIDE_TORCH.search(text):
+        return True  # a constant that has to become a tensor, to meet one
+    at_fault = {name for each in task.faults if not each.children for name in _variables(task, each)}
+    return bool(_variables(task, statement) & (at_fault | task.path_names))
+
+
+def _variables(task: Task, statement: Statement) -> set[str]:
+    binders = task.old.outline(statement.path).binders
+    imported = {name for name, found in binders.items() if isinstance(found[0].node, IMPORTS)}
+    names = {node.id for node in statement.nodes if isinstance(node, ast.Name)} - imported - {"self"}
+    attributes = (node for node in statement.nodes if isinstance(node, ast.Attribute))
+    return names | {node.attr for node in attributes if getattr(node.value, "id", "") == "self"}
