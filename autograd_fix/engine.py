@@ -124,11 +124,6 @@ def _span(at: Located) -> Span:
 
 
 def _story(diagnosis: Diagnosis) -> Iterator[Step]:
-    """One step a line: the last label for a line wins, except that a cut is always called a cut."""
-    lines: dict[tuple[Path, int], Step] = {}
-    for at, label in diagnosis.story:
-        if line := getattr(at.node, "lineno", 0):
-            earlier = lines.get((at.module.path, line))
-            if earlier is None or earlier.label != "cut":
-                lines[at.module.path, line] = Step(_span(at), label)
-    yield from lines.values()
+    """Each label once a line."""
+    lines = {(at.module.path, getattr(at.node, "lineno", 0), label): at for at, label in diagnosis.story}
+    return (Step(_span(at), label) for (_, line, label), at in lines.items() if line)

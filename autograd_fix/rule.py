@@ -7,11 +7,18 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.diagnosis import Diagnosis
     from autograd_fix.analysis.trace import Trace
+
+
+class Trigger(NamedTuple):
+    """Code to trace even when no backward call leads to it: a function that matches all of the expressions."""
+
+    patterns: tuple[str, ...]  # the first is searched for most often, so it should be rare and start with literal text
+    function: str = ""  # only functions of this name; else any, and a file's top level
 
 
 @dataclass(frozen=True)
@@ -22,9 +29,7 @@ class Rule:
     broken: str  # a whole program with the mistake
     repaired: str  # the same program after the repair, or after a suggestion's first choice
     find: Callable[[Trace], Iterable[Diagnosis]]
-    # Functions to trace even when no backward call leads to them: those that match every expression of one tuple.
-    # The first expression is searched for in whole files, so it should start with literal text.
-    triggers: tuple[tuple[str, ...], ...] = ()
+    triggers: tuple[Trigger, ...] = ()
     on_by_default: bool = True
 
 

@@ -10,7 +10,7 @@ from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Kind, Op, Value
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rewrite import syntax
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -118,5 +118,5 @@ def train(chunks):
         hidden = hidden.detach()
 """,
     find=find,
-    triggers=((r"\.(?:detach|clamp|masked_fill)\(", r"^\s*[\w.]+\.(?:detach|clamp|masked_fill)\(.*\)\s*$"),),
+    triggers=(Trigger((r"\.(?:detach|clamp|masked_fill)\(", r"^\s*[\w.]+\.(?:detach|clamp|masked_fill)\(.*\)\s*$")),),
 )

@@ -10,7 +10,6 @@ from autograd_fix.analysis.replicas import SilentHook, silent_hooks
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Op
 from autograd_fix.findings import Oracle, Tier
-from autograd_fix.rewrite.hooks import HookMove
 from autograd_fix.rule import Rule
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
 
 
 def _repair(trace: Trace, hooks: list[SilentHook], patch: Patch) -> None:
-    HookMove(patch, trace, hooks).write()
+    patch.move_hooks(trace, hooks)
 
 
 EXAMPLE = """\

@@ -13,7 +13,7 @@ from autograd_fix.analysis.trace import Trace, graph_of
 from autograd_fix.analysis.values import Op, Value
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rewrite import syntax
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -132,11 +132,9 @@ class Block(nn.Module):
 """,
     find=find,
     triggers=(
-        (
-            r"= [\w.]+\.(?:relu|sigmoid|tanh|softmax|log_softmax|exp|sqrt|act)\b",
-            r"^\s*def forward\(",
-            r"[-+*/]= |\w_\(|\] = ",
+        Trigger(
+            (r"= [\w.]+\.(?:relu|sigmoid|tanh|softmax|log_softmax|exp|sqrt|act)\b", r"[-+*/]= |\w_\(|\] = "), "forward"
         ),
-        (r"\.(?:relu|sigmoid|tanh|softmax|exp)\([^()]*\)$", r"^\s*def forward\(", r"[-+*/]= |\w_\(|\] = "),
+        Trigger((r"\.(?:relu|sigmoid|tanh|softmax|exp)\([^()]*\)\s*$", r"[-+*/]= |\w_\(|\] = "), "forward"),
     ),
 )

@@ -9,7 +9,7 @@ from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.trace import Trace, graph_of, history_of
 from autograd_fix.analysis.values import Op, Value
 from autograd_fix.findings import Oracle, Tier
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -121,7 +121,7 @@ def fit(x, y, steps=10):
 """,
     find=find,
     triggers=(
-        (r"\.(?:weight|bias)(?:\[.*\] *[-+*/]?= | [-+*/]= |\.[a-z]+_\()", r"^\s*def __init__\("),
-        (r"\.grad\b", r"[-+]= .*\.grad\b", r"parameters\(\)"),
+        Trigger((r"\.(?:weight|bias)(?:\[.*\] *[-+*/]?= | [-+*/]= |\.[a-z]+_\()",), "__init__"),
+        Trigger((r"\.grad\b", r"[-+]= .*\.grad\b", r"parameters\(\)")),
     ),
 )

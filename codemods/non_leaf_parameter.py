@@ -11,7 +11,7 @@ from autograd_fix.analysis.trace import Trace, graph_of
 from autograd_fix.analysis.values import Op, Value
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rewrite.leaves import flag_last
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -101,8 +101,8 @@ class Scale(nn.Module):
 """,
     find=find,
     triggers=(
-        (r"Parameter\(.*\)(?:\.\w+\(| ?[*/])",),
-        (r"Parameter\(", r"[*/] ?(?:\w+\.)*Parameter\("),
-        (r"requires_grad", r"optim\.[A-Z]\w+\( ?\["),
+        Trigger((r"Parameter\(.*\)(?:\.\w+\(| ?[*/])",)),
+        Trigger((r"Parameter\(", r"[*/] ?(?:\w+\.)*Parameter\(")),
+        Trigger((r"requires_grad", r"optim\.[A-Z]\w+\( ?\[")),
     ),
 )

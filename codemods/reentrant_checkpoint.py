@@ -12,7 +12,7 @@ from autograd_fix.analysis.trace import Trace, graph_of
 from autograd_fix.analysis.values import Grad, Kind, Op, Value
 from autograd_fix.findings import Oracle, Tier
 from autograd_fix.rewrite import syntax
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -106,5 +106,5 @@ class Net(nn.Module):
         return self.head(checkpoint(self.stem, batch, use_reentrant=False))
 """,
     find=find,
-    triggers=((r"checkpoint(?:_sequential)?\(", r"^\s*def forward\("),),
+    triggers=(Trigger((r"checkpoint(?:_sequential)?\(",), "forward"),),
 )

@@ -11,7 +11,7 @@ from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Kind, Op, Value
 from autograd_fix.findings import Oracle, Tier
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -97,5 +97,5 @@ def freeze(model):
         parameter.requires_grad = False
 """,
     find=find,
-    triggers=((r"\.requi?re?[sd]?_?grad\w* *=[^=]",),),
+    triggers=(Trigger((r"\.requi?re?[sd]?_?grad\w* *=[^=]",)),),
 )

@@ -7,7 +7,7 @@ from autograd_fix.analysis.cuts import cut_paths
 from autograd_fix.analysis.diagnosis import Diagnosis
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import CONTAINERS
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
@@ -64,10 +64,10 @@ def step(model, optimizer, views, target):
 """,
     find=find,
     triggers=(
-        (r"\.numpy\(\)", r"^\s*def forward\(", r"from_numpy\(|[tT]ensor\("),
-        (r"Parameter\(", r"^\s*def forward\("),
-        (r"Variable\(", r"^\s*def forward\("),
-        (r"ensor\(", r"^\s*def forward\(", r"\.(?:tensor|\w*Tensor)\(\s*[\[a-z]"),
-        (r"requires_grad ?= ?True", r"\.(?:item|numpy)\(\)", r"\breturn\b"),
+        Trigger((r"\.numpy\(\)", r"from_numpy\(|[tT]ensor\("), "forward"),
+        Trigger((r"Parameter\(",), "forward"),
+        Trigger((r"Variable\(",), "forward"),
+        Trigger((r"ensor\(", r"\.(?:tensor|\w*Tensor)\(\s*[\[a-z]"), "forward"),
+        Trigger((r"requires_grad ?= ?True", r"\.(?:item|numpy)\(\)", r"\breturn\b")),
     ),
 )

@@ -10,7 +10,7 @@ from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace, history_of
 from autograd_fix.analysis.values import Op, Value
 from autograd_fix.findings import Oracle, Tier
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -156,5 +156,5 @@ def finetune(loader):
         optimizer.step()
 """,
     find=find,
-    triggers=((r"optim\.[A-Z]\w+\(", r"optim\.[A-Z](?s:.*)\w\.\w+ = (?:torch\.)?nn\."),),
+    triggers=(Trigger((r"optim\.[A-Z]\w+\(", r"optim\.[A-Z](?s:.*)\w\.\w+ = (?:torch\.)?nn\.")),),
 )

@@ -10,7 +10,7 @@ from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Op, Value
 from autograd_fix.findings import Oracle, Tier
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -84,6 +84,8 @@ def train(model, loader, optimizer):
 """,
     find=find,
     triggers=(
-        (r"\.(?:step|zero_grad|backward)[ \t]*(?:#.*)?\r?$", r"^\s*[\w.]+\.(?:step|zero_grad|backward)\s*(?:#.*)?$"),
+        Trigger(
+            (r"\.(?:step|zero_grad|backward)[ \t]*(?:#.*)?\r?$", r"^\s*[\w.]+\.(?:step|zero_grad|backward)\s*(?:#.*)?$")
+        ),
     ),
 )

@@ -10,7 +10,7 @@ from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
 from autograd_fix.findings import Oracle, Tier
-from autograd_fix.rule import Rule
+from autograd_fix.rule import Rule, Trigger
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -144,5 +144,5 @@ class Stack(nn.Module):
         return x
 """,
     find=find,
-    triggers=((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"^\s*def __init__\(", r"super\(", r"[\[(.:] ?[A-Z]\w+\("),),
+    triggers=(Trigger((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"super\(", r"[\[(.:] ?[A-Z]\w+\("), "__init__"),),
 )

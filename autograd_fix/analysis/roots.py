@@ -13,12 +13,12 @@ from autograd_fix.analysis.modules import Definition, Module
 from autograd_fix.analysis.project import Project
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.tracer import Reach, trace_function, trace_script
-
-Trigger = tuple[str, ...]
+from autograd_fix.rule import Trigger
 
 BACKWARD = re.compile(r"backward\(|grad\((?:(?<=autograd\.grad\()|(?<=[ (]grad\())")
 STEP_FUNCTIONS = ("training_step", "compute_loss")
 CUT = re.compile(r"\.(?:item|tolist|numpy|detach|data)\b|[tT]ensor\(|float\(|Variable\(|Parameter\(|math\.")
+TORCH_WORDS = ("torch", "grad", ".step", ".backward")
 MOST_IMPORTS = 40
 
 
@@ -52,9 +52,7 @@ def traces(project: Project, module: Module, triggers: Iterable[Trigger]) -> Ite
         for definition in _callers_first([item for item in module.definitions if _may_return_a_loss(item)]):
             if definition.node not in visited:
                 yield _recorded(trace_function(project, definition, Reach.LOSS), visited)
-    for matched in (
-        _triggered(module, triggers) if "torch" in text or ".grad" in text or "_grad" in text or ".step" in text else ()
-    ):
+    for matched in _triggered(module, triggers) if any(word in text for word in TORCH_WORDS) else ():
         if matched is None:
             if module.tree not in visited:
                 yield _recorded(trace_script(project, module, Reach.LOCAL), visited)
@@ -137,20 +135,25 @@ def _is_in_autograd_function(definition: Definition) -> bool:
 
 def _triggered(module: Module, triggers: Iterable[Trigger]) -> list[Definition | None]:
     """The functions that a trigger matches; None stands for the top level."""
-    text = module.source.text
-    found: dict[Definition | None, None] = {}
     definitions = module.definitions
-    first_lines = [item.node.lineno for item in definitions]
-    for first, *others in triggers:
-        tried: set[Definition | None] = set()
-        for match in _compiled(first).finditer(text):
-            line = bisect_right(module.source.line_starts, match.start())
-            index = bisect_right(first_lines, line) - 1
-            inside = index >= 0 and line <= (definitions[index].node.end_lineno or 0)
-            definition = definitions[index] if inside else None
-            if definition not in tried and definition not in found:
-                tried.add(definition)
-                scope = definition.text if definition else module.top_level_text
-                if all(_compiled(pattern).search(scope) for pattern in (first, *others)):
-                    found[definition] = None
+    named: dict[str, list[tuple[Definition | None, str]]] = {}
+    found: dict[Definition | None, None] = {}
+    for patterns, function in triggers:
+        if function and function not in named:
+            named[function] = [(item, item.text) for item in definitions if item.node.name == function]
+        for definition, text in named[function] if function else _around(module, definitions, patterns[0]):
+            if all(_compiled(pattern).search(text) for pattern in patterns):
+                found[definition] = None
     return list(found)
+
+
+def _around(module: Module, definitions: list[Definition], pattern: str) -> list[tuple[Definition | None, str]]:
+    """The functions, with their text, in which a pattern occurs."""
+    found: dict[Definition | None, str] = {}
+    for match in _compiled(pattern).finditer(module.source.text):
+        line = bisect_right(module.source.line_starts, match.start())
+        index = bisect_right(definitions, line, key=lambda item: item.node.lineno) - 1
+        definition = definitions[index] if index >= 0 and line <= (definitions[index].node.end_lineno or 0) else None
+        if definition not in found:
+            found[definition] = definition.text if definition else module.top_level_text
+    return list(found.items())

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.values import Op, Value
 from autograd_fix.rewrite import syntax
-from autograd_fix.rewrite.editor import Editor
+
+if TYPE_CHECKING:
+    from autograd_fix.rewrite.editor import Editor
 
 
 def is_made_inside(leaf: Value, expression: Value) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis.diagnosis import Located, NoRepair
@@ -11,10 +10,12 @@ from autograd_fix.analysis.modules import Module
 from autograd_fix.analysis.values import Value
 from autograd_fix.findings import Edit, Span
 from autograd_fix.rewrite.editor import Editor
+from autograd_fix.rewrite.hooks import HookMove
 from autograd_fix.rewrite.reviving import revive
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.cuts import CutPath
+    from autograd_fix.analysis.replicas import SilentHook
     from autograd_fix.analysis.trace import Trace
 
 TOKEN = re.compile(r"\w+|\r\n|[ \t]+|.", re.DOTALL)
@@ -36,6 +37,9 @@ class Patch:
         """Remove the cuts on a path. `exact` also spells out the casts and reshapes that are usually needless."""
         revive(self, trace, path, exact=exact)
 
+    def move_hooks(self, trace: Trace, hooks: list[SilentHook]) -> None:
+        HookMove(self, trace, hooks).write()
+
     def edits(self) -> tuple[Edit, ...]:
         edits = [
             edit for editor in self._editors.values() for whole in editor.edits() for edit in _minimal(editor, whole)
@@ -46,16 +50,15 @@ class Patch:
 
 
 def _minimal(editor: Editor, edit: Edit) -> list[Edit]:
-    """Only the tokens that differ, so that an editor keeps the cursor and two repairs rarely touch."""
+    """Without the tokens that stay the same at either end, so that an editor keeps its cursor."""
     old = TOKEN.findall(editor.module.source.text[edit.span.start : edit.span.end])
     new = TOKEN.findall(edit.text)
-    offsets = [edit.span.start]
-    for token in old:
-        offsets.append(offsets[-1] + len(token))
-    changes = [
-        change for change in SequenceMatcher(None, old, new, autojunk=False).get_opcodes() if change[0] != "equal"
-    ]
-    if not changes:
-        return []
-    (_, start, _, new_start, _), (_, _, end, _, new_end) = changes[0], changes[-1]
-    return [Edit(Span(edit.span.path, offsets[start], offsets[end]), "".join(new[new_start:new_end]))]
+    start, end = edit.span.start, edit.span.end
+    while old and new and old[-1] == new[-1]:
+        end -= len(old.pop())
+        new.pop()
+    same = next(
+        (index for index, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), min(len(old), len(new))
+    )
+    start += sum(map(len, old[:same]))
+    return [] if old == new else [Edit(Span(edit.span.path, start, end), "".join(new[same:]))]
