@@ -87,8 +87,9 @@ def _judge(
         verification = replace(real, snippets=verification.snippets)
     left = [each for each in others if each.tier is not Tier.SUGGESTION]
     if left and verification.verdict is Verdict.VERIFIED:
-        place = f"{display_path(left[0].span.path)} line {change.old.read(left[0].span.path).place(left[0].span.start).line}"
-        reason = f"the change is right as far as it goes, but the same code still has {left[0].rule} at {place}"
+        place = change.old.read(left[0].span.path).place(left[0].span.start)
+        where = f"{display_path(left[0].span.path)}{f' cell {place.cell}' if place.cell else ''} line {place.line}"
+        reason = f"the change is right as far as it goes, but the same code still has {left[0].rule} at {where}"
         verification = replace(verification, verdict=Verdict.INCONCLUSIVE, reason=reason)
     known = [replace(each, fixes=()) for each in findings if each.rule != PRESUMED]
     return verification, [describe(change.old, finding, verification) for finding in known]

@@ -12,6 +12,7 @@ from typing import Any
 from autograd_fix.findings import Finding
 from autograd_fix.sources.workspace import Workspace
 from autograd_fix.verify.encoding import PRESUMED, encode_request
+from autograd_fix.verify.places import lines_that_ran, with_cells
 from autograd_fix.verify.process import Worker, WorkerLost
 from autograd_fix.verify.scripts import snippet_files
 from autograd_fix.verify.verdict import Row, Verdict, Verification, VerifierError
@@ -48,13 +49,13 @@ class Verifier:
         if not claims or len(claims) < len(findings):
             return Verification(Verdict.INCONCLUSIVE, "there is no fault to check the change against")
         request = encode_request(old, new, claims, [other.claim for other in others if other.claim])
-        return self._ask({**request, "is_presumed": any(finding.rule == PRESUMED for finding in findings)})
+        return self._ask({**request, "is_presumed": any(finding.rule == PRESUMED for finding in findings)}, old, new)
 
     def reproduce(self, workspace: Workspace, finding: Finding) -> Verification:
         """Shows a fault happening. The verdict is inconclusive, and `reproduced` is the answer."""
         if finding.claim is None:
             return Verification(Verdict.INCONCLUSIVE, "there is no fault to reproduce")
-        return self._ask(encode_request(workspace, None, [finding.claim], []))
+        return self._ask(encode_request(workspace, None, [finding.claim], []), workspace, workspace)
 
     def cancel(self) -> None:
         """Makes a call in another thread return as inconclusive."""
@@ -75,34 +76,36 @@ class Verifier:
             self._worker = self._worker or Worker(self._python, self._device)
             return self._worker
 
-    def _ask(self, request: dict[str, Any]) -> Verification:
+    def _ask(self, request: dict[str, Any], old: Workspace, new: Workspace) -> Verification:
         with self._turn:
             worker = self._started()
             try:
-                machine = worker.wait_until_ready()
-                reply = worker.ask(request, SECONDS_PER_VERDICT)
-                snippets = snippet_files(request, reply["replay"]) if "replay" in reply else ()
-                return _verification({**machine, **reply, "snippets": snippets})
+                reply = {**worker.wait_until_ready(), **worker.ask(request, SECONDS_PER_VERDICT)}
             except BaseException as error:
                 was_cancelled = self._worker is not worker
                 self.close()
                 if was_cancelled and isinstance(error, WorkerLost | VerifierError):
                     return Verification(Verdict.INCONCLUSIVE, "the verification was cancelled")
-                if isinstance(error, WorkerLost):
-                    return _verification({**(worker.greeting or {}), "verdict": "inconclusive", "reason": str(error)})
-                raise
+                if not isinstance(error, WorkerLost):
+                    raise
+                reply = {**(worker.greeting or {}), "verdict": "inconclusive", "reason": str(error)}
+        return _verification(request, reply, old, new)
 
 
-def _verification(reply: dict[str, Any]) -> Verification:
+def _verification(request: dict[str, Any], reply: dict[str, Any], old: Workspace, new: Workspace) -> Verification:
+    def placed(text: str) -> str:
+        side = new if "the new code" in text else old
+        return with_cells(text, (side.read(Path(path)) for path in request["old"] if path.endswith(".ipynb")))
+
     return Verification(
         Verdict(reply["verdict"]),
-        reason=reply.get("reason", ""),
+        reason=placed(reply.get("reason", "")),
         device=reply.get("device", ""),
         torch_version=reply.get("torch_version", ""),
-        ran=reply.get("ran", ""),
+        ran=lines_that_ran(old, reply.get("ran", {})),
         stand_ins=tuple(reply.get("stand_ins", ())),
-        notes=tuple(reply.get("notes", ())),
-        rows=tuple(Row(*row) for row in reply.get("rows", ())),
+        notes=tuple(map(placed, reply.get("notes", ()))),
+        rows=tuple(Row(*map(placed, row)) for row in reply.get("rows", ())),
         reproduced=reply.get("reproduced", False),
-        snippets=reply.get("snippets", ()),
+        snippets=snippet_files(request, reply["replay"]) if "replay" in reply else (),
     )

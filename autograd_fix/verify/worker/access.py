@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .nested import leaves_of
 from .operations import Operation
-from .plan import SIZE, Form
+from .plan import SIZE
 from .program import Site, root_name
 from .project import Namespace, is_project_class
 from .replacements import Bound, Layer
-from .standin import Base, StandIn, encode, leaves_of
+from .standin import Base, StandIn, encode
 
 if TYPE_CHECKING:
     from .run import Run
@@ -59,21 +60,12 @@ def _attribute_of_stand_in(run: Run, site: Site, owner: StandIn, name: str) -> A
     if name in TENSOR_PROPERTIES and (is_tensor_like(owner) or name == "grad"):
         if name in ("grad", "data"):
             run.enliven(owner, site, as_input=name == "grad")
-        return read_attribute(run, site, as_tensor(run, owner), name)
+        return read_attribute(run, site, owner.as_tensor(), name)
     if owner.is_tensor and hasattr(Tensor, name) and not callable(getattr(Tensor, name)):
         return getattr(owner.settled(), name)
     if name == "training":
         return True
     return owner.member(name, f".{name}", f"{owner.name}.{name}")
-
-
-def as_tensor(run: Run, item: StandIn, shape: tuple[int, ...] | None = None) -> Tensor:
-    if shape is None:
-        usual = run.setting.shape
-        shape = () if item.role == "loss" or not usual else (item.batch or run.setting.batch, *usual[1:])
-    form = Form("unit" if item.role == "loss" else run.setting.kind, shape)
-    item.pin(form)
-    return item.tensor(item.form if item.form and item.is_tensor else form)
 
 
 def _missing_attribute(run: Run, site: Site, owner: Any, name: str, error: AttributeError) -> Any:
@@ -135,7 +127,7 @@ class Place:
         if isinstance(owner, StandIn) and name in TENSOR_PROPERTIES and is_tensor_like(owner):
             if name == "requires_grad" and value is True and not site.statement.changed and not site.inside:
                 run.enliven(owner, site, as_input=True)
-            owner = as_tensor(run, owner)
+            owner = owner.as_tensor()
         if isinstance(owner, StandIn):
             owner.members[name] = value
             run.observer.stored(site, f"{owner.name}.{name}", name, value)
@@ -179,7 +171,7 @@ def _is_shared(owner: Any) -> bool:
 
 def _set_on_tensor(run: Run, site: Site, tensor: Tensor, name: str, value: Any) -> None:
     if isinstance(value, StandIn):
-        value = as_tensor(run, value, tuple(tensor.shape)) if name in ("data", "grad") else bool(value)
+        value = value.as_tensor(tuple(tensor.shape)) if name in ("data", "grad") else bool(value)
     if name == "data":
         value = run.differences.new_data(site, tensor, value)
     Operation(run, site, setattr, f"set {name}")(tensor, name, value)

@@ -15,17 +15,18 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
 from . import replacements
-from .access import as_tensor, read_attribute
+from .access import read_attribute
 from .instrument import FILENAME
 from .library import REFUSED_METHODS
+from .nested import leaves_of, mapped
 from .operations import Operation
 from .plan import SIZE
 from .program import Site
 from .project import Namespace, is_project_class
-from .replacements import Bound, GradScaler, Layer
+from .replacements import Bound, Layer
 from .request import INPUT_GRADIENT, TRAINED
-from .standin import StandIn, leaves_of, mapped
-from .standin_calls import call_stand_in, call_stand_in_method
+from .standin import StandIn
+from .standin_calls import Args, Keywords, call_stand_in, call_stand_in_method
 
 if TYPE_CHECKING:
     from .run import Run
@@ -35,7 +36,6 @@ NUMERIC_LIBRARIES = ("torch", "numpy", "math", "statistics", "random")
 CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 CLIPS = (nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_, nn.utils.clip_grad_norm)
 ARITY = re.compile(r"takes (?:from )?(\d+).* but (\d+) were given|missing (\d+) required positional")
-Args, Keywords = tuple[Any, ...], dict[str, Any]
 
 
 def call_method(run: Run, site: Site, lookup: Site, receiver: Any, name: str, args: Args, kwargs: Keywords) -> Any:
@@ -48,7 +48,7 @@ def call_method(run: Run, site: Site, lookup: Site, receiver: Any, name: str, ar
             return result
         if name != "backward":
             return _tensor_method(run, site, receiver, name, args, kwargs)
-        receiver = as_tensor(run, receiver, ())
+        receiver = receiver.as_tensor(())
     if name == "backward" and isinstance(receiver, Tensor | float | int | np.generic):
         return run.training.backward(site, receiver, *args, **kwargs)
     if name in REFUSED_METHODS and not isinstance(receiver, ModuleType | Namespace):
@@ -59,22 +59,14 @@ def call_method(run: Run, site: Site, lookup: Site, receiver: Any, name: str, ar
         result = _module_method(run, site, receiver, name, args, kwargs)
         if result is not NotImplemented:
             return result
-    if isinstance(receiver, GradScaler) and name == "scale" and args and isinstance(args[0], StandIn):
-        args = (as_tensor(run, args[0], ()),)
-    if isinstance(receiver, GradScaler) and name == "scale" and args and isinstance(args[0], float | int):
-        return args[0]  # the fault shows at the backward call that follows
     if isinstance(receiver, CONTAINERS) and name in ("append", "extend", "insert", "update"):
         args = _as_layers(args)
-    function = read_attribute(run, lookup, receiver, name)
-    if isinstance(function, StandIn) and not isinstance(receiver, ModuleType | Namespace):
-        if name in ("backward", "manual_backward") and args:
-            return run.training.backward(site, args[0], **kwargs)
-    return call(run, site, function, args, kwargs)
+    return call(run, site, read_attribute(run, lookup, receiver, name), args, kwargs)
 
 
 def _tensor_method(run: Run, site: Site, receiver: Any, name: str, args: Args, kwargs: Keywords) -> Any:
     if name in ("register_hook", "retain_grad"):
-        tensor = as_tensor(run, receiver) if isinstance(receiver, StandIn) else receiver
+        tensor = receiver.as_tensor() if isinstance(receiver, StandIn) else receiver
         return run.parallel.hook(site, tensor, args[0] if args else kwargs.get("hook"))
     run.seed(name)
     method = name
@@ -91,8 +83,9 @@ def _tensor_method(run: Run, site: Site, receiver: Any, name: str, args: Args, k
 
     is_numpy = isinstance(receiver, np.ndarray | np.generic) or not hasattr(Tensor, method)
     result = Operation(run, site, invoke, name, numpy=is_numpy)(receiver, *args, **kwargs)
-    if result is receiver and name in ("to", "cuda") and _stays_only_on_this_machine(run, receiver, args, kwargs):
-        return receiver.clone()
+    is_same = result is (receiver.value if isinstance(receiver, StandIn) else receiver)
+    if is_same and name in ("to", "cuda") and _stays_only_on_this_machine(run, result, args, kwargs):
+        return result.clone()
     if name.endswith("_") and name != "requires_grad_":
         run.training.wrote(result)
     run.parallel.reshaped(receiver, result)
@@ -156,6 +149,8 @@ def call(run: Run, site: Site, function: Any, args: Args, kwargs: Keywords) -> A
     owner = getattr(function, "__self__", None)
     library = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
     is_own = getattr(getattr(function, "__code__", None), "co_filename", "") == FILENAME
+    if is_own and run.setting.is_generous and run.task.is_upstream(site, name):
+        return call_stand_in(run, site, run.stand_in(site.subject), args, kwargs)
     if is_own or isinstance(owner, nn.Module) or not str(library).startswith(NUMERIC_LIBRARIES):
         result = _plainly(run, site, function, args, kwargs)
         if isinstance(function, type) and is_project_class(function):
@@ -231,7 +226,7 @@ def _checkpoint(run: Run, site: Site, function: Any, args: Args, kwargs: Keyword
     def forward(*values: Any, **keywords: Any) -> Any:
         whole = nn.Sequential(*_as_layers(tuple(body))) if function is checkpoint_sequential else body
         result = call(run, site, whole, values, keywords)
-        return as_tensor(run, result) if isinstance(result, StandIn) else result
+        return result.as_tensor() if isinstance(result, StandIn) else result
 
     own = {key: kwargs.pop(key) for key in ("use_reentrant", "preserve_rng_state") if key in kwargs}
     if run.forgiveness.skips_checkpoint(site):
@@ -246,7 +241,7 @@ def _is_instance(run: Run, value: Any, kinds: Any) -> bool:
     real = tuple(kind for kind in leaves_of(kinds) if not isinstance(kind, StandIn))
     if isinstance(value, StandIn):
         if value.form is None and Tensor in real and value.code is not None:
-            as_tensor(run, value)
+            value.as_tensor()
         if value.form is None:
             return (Tensor in real and value.role not in ("count", "rate")) or (
                 nn.Module in real and value.role == "model"

@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .nested import leaves_of, mapped
+from .noise import noise
 from .outline import CUTS
 from .program import Site
-from .standin import StandIn, leaves_of, mapped, noise
+from .standin import StandIn
 
 if TYPE_CHECKING:
     from .run import Run

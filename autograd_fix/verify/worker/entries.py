@@ -39,9 +39,7 @@ def run_entries(run: Run) -> None:
 class Entries:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.assumed = {
-            _text_at(run, region): scope for claim in run.task.claims for region, scope in claim.assumed
-        }  # fmt: skip
+        self.assumed = {_text_at(run, region): scope for region, scope in run.task.old.assumed.items()}
 
     def has_run(self, scope: Scope) -> bool:
         return scope not in self.run.plan.entries and any(
@@ -79,8 +77,9 @@ class Entries:
         """Lists that a method reads, and that code out of sight fills, such as an agent's rewards."""
         old = self.run.task.old.outline(method.path).definitions[method.inner_scope]
         read = {getattr(node, "attr", "") for each in old.walk() for node in each.nodes}
-        read -= collectors(each for outline in self.run.task.old.outlines.values() for each in outline.statements
-                           if each in self.run.covered or each.twin in self.run.covered or each in set(old.walk()))  # fmt: skip
+        statements = (each for outline in self.run.task.old.outlines.values() for each in outline.statements)
+        has_run = [each for each in statements if {each, each.twin} & self.run.covered]
+        read -= collectors([*has_run, *old.walk()])
         holders = [instance, *vars(instance).values()] if hasattr(instance, "__dict__") else []
         for holder in (each for each in holders if is_project_class(type(each)) and hasattr(each, "__dict__")):
             for name, value in vars(holder).items():
@@ -108,9 +107,14 @@ class Entries:
     def _try_forward(self, instance: Any, owner: Statement) -> None:
         """A module that was only built is also called, so that what it computes is compared."""
         scope = Scope(owner.path, f"{owner.inner_scope}.forward")
-        if isinstance(instance, nn.Module) and scope.name in self.run.task.old.outline(owner.path).definitions:
-            if not self.has_run(scope) and scope not in self.run.setting.roots:
-                self.enter(scope)
+        is_defined = scope.name in self.run.task.old.outline(owner.path).definitions
+        if (
+            isinstance(instance, nn.Module)
+            and is_defined
+            and not self.has_run(scope)
+            and scope not in self.run.setting.roots
+        ):
+            self.enter(scope)
 
     def _definition(self, statement: Statement) -> Any:
         """A function or a class. One that is local to a function is defined on its own, with stand-ins around it."""
@@ -156,16 +160,16 @@ class Entries:
             if isinstance(instance, nn.Module):
                 nn.Module.__init__(instance)
             run.instances.append(instance)
+        self._attach_assumed(instance)
+        return instance
+
+    def _attach_assumed(self, instance: Any) -> None:
+        """Attributes whose class the analysis inferred get an instance of it in place of a stand-in."""
+        own = {**vars(instance), **vars(instance).get("_modules", {})}
         for text, scope in self.assumed.items():
             name = text.removeprefix("self.")
-            if (
-                name != text
-                and name.isidentifier()
-                and isinstance(vars(instance).get(name, run.stand_in(text)), StandIn)
-            ):
-                if not isinstance(instance, nn.Module) or name not in instance._modules:
-                    setattr(instance, name, self._built(scope, text))
-        return instance
+            if name != text and name.isidentifier() and (name not in own or isinstance(own[name], StandIn)):
+                setattr(instance, name, self._built(scope, text))
 
     def _initialiser(self, kind: type) -> Statement | None:
         name = getattr(kind.__init__, "__qualname__", "").replace(".<locals>", "")  # type: ignore[misc]

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from .differences import graph_of
+from .nested import leaves_of, mapped
+from .noise import noise
 from .program import Site, root_name
 from .request import CARRIED, FLAG, GRADIENT, INPUT_GRADIENT, LEAF_WRITE, NUMPY, RAISES, RETAINED, TRAINED, UPDATE
-from .standin import StandIn, detached, leaves_of, mapped, noise
+from .standin import StandIn, detached
 
 if TYPE_CHECKING:
     from .run import Run

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .nested import leaves_of
 from .outline import operation_name
 from .plan import SIZE, Form, Setting
 from .program import root_name
-from .standin import StandIn, leaves_of
+from .standin import StandIn
 
 MAX_TRIALS = 40
 SINGLE_VALUE = frozenset({"item", "float", "int", "backward", "round", "Mod"})

@@ -10,7 +10,7 @@ from .failure import summary
 from .program import Program
 from .run import Run
 from .training import Firing
-from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Trial
+from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Progress, Trial
 
 STEP = 1e-7
 RELATIVE_TOLERANCE = 1e-5
@@ -52,12 +52,14 @@ def check(trial: Trial) -> Outcome:
     measured = _slopes(trial, task.old)
     new = trial.double(task.new)
     if measured is None or new.stopped or len(new.training.firings) != len(measured[1]):
-        return Outcome(INCONCLUSIVE, "the code does not run in float64, which finite differences need", progress=3)
+        return Outcome(
+            INCONCLUSIVE, "the code does not run in float64, which finite differences need", progress=Progress.COMPARED
+        )
     old, slopes, targets = measured
     if old.forgiveness.changed_gradient:
         old = trial.double(task.old)
     if len(old.training.firings) != len(slopes):
-        return Outcome(INCONCLUSIVE, "the old code takes another course in float64", progress=3)
+        return Outcome(INCONCLUSIVE, "the old code takes another course in float64", progress=Progress.COMPARED)
     cases = list(zip(slopes, old.training.firings, new.training.firings, strict=True))
     smooth = [index for index, slope in enumerate(slopes) if slope.is_smooth]
     raised = bool(old.training.errors)
@@ -66,17 +68,25 @@ def check(trial: Trial) -> Outcome:
     if wrong:
         return _mismatch(trial, wrong[0], cases[wrong[0]], targets, reproduced=bool(faulty))
     if not smooth:
-        return Outcome(INCONCLUSIVE, "the loss is not finite and smooth on the stand-ins", progress=3)
+        return Outcome(INCONCLUSIVE, "the loss is not finite and smooth on the stand-ins", progress=Progress.COMPARED)
     # A backward call that fails is a fault only if there was a gradient to be had.
     faulty = [index for index in faulty if abs(slopes[index].value) > 10 * slopes[index].tolerance]
     if not faulty:
-        return Outcome(INCONCLUSIVE, "the old code lost no gradient on the stand-ins", progress=4)
+        return Outcome(INCONCLUSIVE, "the old code lost no gradient on the stand-ins", progress=Progress.NO_FAULT_SHOWN)
     had_gradient = any(slope for _, before, _ in cases for leaf, slope in before.slopes.items() if leaf in targets)
     if task.request.is_presumed and had_gradient:
-        return Outcome(INCONCLUSIVE, "the loss had a gradient, so the cut that was removed may be intended", progress=6)
-    if any(not slope.is_smooth and _differ(before, after) and _site(before) not in {_site(cases[n][1]) for n in smooth}
-           for slope, before, after in cases):  # fmt: skip
-        return Outcome(INCONCLUSIVE, "a loss whose gradient changes is not smooth on the stand-ins", progress=4)
+        return Outcome(
+            INCONCLUSIVE,
+            "the loss had a gradient, so the cut that was removed may be intended",
+            progress=Progress.FINAL,
+        )
+    judged = {_site(cases[index][1]) for index in smooth}
+    if any(_site(before) not in judged and _differ(before, after) for _, before, after in cases):
+        return Outcome(
+            INCONCLUSIVE,
+            "a loss whose gradient changes is not smooth on the stand-ins",
+            progress=Progress.NO_FAULT_SHOWN,
+        )
     _, before, after = cases[faulty[0]]
     error = before.error or (old.training.errors[0][1] if raised else None)
     rows = [("loss", f"{before.value:.4g}", f"{after.value:.4g}"), *_rows(before, after, error)]
@@ -102,7 +112,9 @@ def _mismatch(
         or len(own[1]) <= index
         or not own[1][index].matches(own[0].training.firings[index], own[2], slack=10)
     ):
-        return Outcome(INCONCLUSIVE, "finite differences do not agree with autograd on this code", progress=3)
+        return Outcome(
+            INCONCLUSIVE, "finite differences do not agree with autograd on this code", progress=Progress.COMPARED
+        )
     found = after.slope(targets)
     was = before.slope(targets)
     reason = "the gradient is still lost" if not _differ(before, after) or not found else "the gradient is wrong"
@@ -137,7 +149,8 @@ def slope_report(trial: Trial, program: Program) -> list[str]:
         return []
     _, slopes, targets = measured
     return [
-        f"slope of loss {number}: autograd {firing.slope(targets):.6g}, finite differences of the old code {slope.value:.6g}"
+        f"slope of loss {number}: autograd {firing.slope(targets):.6g}, "
+        f"finite differences of the old code {slope.value:.6g}"
         for number, (slope, firing) in enumerate(zip(slopes, trial.double(program).training.firings, strict=False), 1)
     ]
 

@@ -1,4 +1,4 @@
-"""First guesses about a value from its name. A wrong guess costs a retry, and never decides a verdict."""
+"""First guesses about a value from its name. Both texts get the same guesses, and one that does not fit is retried."""
 
 from __future__ import annotations
 

@@ -1,25 +1,21 @@
-"""Tries settings, widest first, until one gives a verdict, and writes the report."""
+"""Tries settings, widest first, until one gives a verdict."""
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from os.path import basename
 from typing import Any
 
 import torch
 
 from . import oracles, side_changes
-from .outline import DEFINITIONS, IMPORTS
-from .parallel import has_several_gpus
+from .assumptions import assumptions
 from .plan import SIZE, Setting
 from .request import FLAG, GATHER, GRADIENT, HOOK, Request
-from .run import Run
 from .snippets import replay_data
 from .task import Task
-from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Trial
+from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Progress, Trial
 
 GUESSES = [
     ("real", (SIZE, SIZE)),
@@ -29,8 +25,7 @@ GUESSES = [
     ("real", (SIZE,) * 3),
     ("real", (SIZE,) * 4),
 ]
-WIDE_SECONDS = 6.0
-TOTAL_SECONDS = 15.0
+SECONDS_PER_WIDTH = 6.0
 
 
 def answer(request: Request, device: torch.device) -> dict[str, Any]:
@@ -46,7 +41,7 @@ def answer(request: Request, device: torch.device) -> dict[str, Any]:
     if outcome.verdict == VERIFIED and (statement := side_changes.unexplained(task)):
         reason = f"the fault is cured, but no finding explains the change to {statement.place}"
         outcome = replace(outcome, verdict=INCONCLUSIVE, reason=reason)
-    return {**vars(outcome), **_assumptions(trial), "replay": replay_data(trial)}
+    return {**vars(outcome), **assumptions(trial), "replay": replay_data(trial)}
 
 
 def _settings(task: Task) -> Iterator[Setting]:
@@ -66,30 +61,32 @@ def _settings(task: Task) -> Iterator[Setting]:
 
 def _search(task: Task, device: torch.device) -> tuple[Outcome, Trial]:
     check = oracles.judge if task.request.new else oracles.reproduce
-    started = time.process_time()
     tried: list[tuple[Outcome, Trial]] = []
-    slow: set[Any] = set()
+    seconds = {False: 0.0, True: 0.0}  # spent on wide and on narrow slices
     for setting in dict.fromkeys(_settings(task)):
-        spent = time.process_time() - started
-        if tried and (
-            spent > TOTAL_SECONDS or (not setting.narrow and (setting.roots in slow or spent > WIDE_SECONDS))
-        ):
+        would_hide = setting.narrow and any(outcome.forbids_narrowing for outcome, _ in tried)
+        if would_hide or seconds[setting.narrow] > SECONDS_PER_WIDTH:
             continue
-        if setting.narrow and any(outcome.forbids_narrowing for outcome, _ in tried):
-            continue
-        trial = Trial(task, setting, device)
+        started, trial = time.process_time(), Trial(task, setting, device)
         outcome = check(trial)
         if outcome.verdict == VERIFIED:
             return _confirmed(outcome, trial)
-        if outcome.verdict == REJECTED and setting.replicas > 1 and trial.reference and trial.reference.parallel.calls:
-            if oracles.judge(Trial(task, replace(setting, replicas=1), device)).verdict == VERIFIED:
-                outcome = replace(outcome, reason=f"it works on one device, but on two replicas {outcome.reason}")
-        if outcome.verdict == REJECTED or outcome.progress >= 6:
+        if outcome.verdict == REJECTED:
+            return _with_cause(outcome, trial), trial
+        if outcome.progress >= Progress.FINAL:
             return outcome, trial
-        if time.process_time() - started - spent > WIDE_SECONDS / 2 and not setting.narrow:
-            slow.add(setting.roots)
+        seconds[setting.narrow] += time.process_time() - started
         tried.append((outcome, trial))
-    return max(tried, key=lambda pair: pair[0].progress)
+    return max(tried, key=lambda pair: (pair[0].progress, not pair[1].setting.is_hasty))
+
+
+def _with_cause(rejection: Outcome, trial: Trial) -> Outcome:
+    if trial.setting.replicas == 1 or not (trial.reference and trial.reference.parallel.calls):
+        return rejection
+    alone = oracles.judge(Trial(trial.task, replace(trial.setting, replicas=1), trial.device))
+    if alone.verdict != VERIFIED:
+        return rejection
+    return replace(rejection, reason=f"it works on one device, but on two replicas {rejection.reason}")
 
 
 def _confirmed(outcome: Outcome, trial: Trial) -> tuple[Outcome, Trial]:
@@ -113,47 +110,3 @@ def _confirmed(outcome: Outcome, trial: Trial) -> tuple[Outcome, Trial]:
         if result.verdict == REJECTED and not (second.reference and second.reference.parallel.has_failed):
             return replace(result, reason=f"{circumstance}, {result.reason}"), second
     return outcome, trial
-
-
-def _assumptions(trial: Trial) -> dict[str, Any]:
-    run = trial.reference
-    if run is None:
-        return {}
-    notes = []
-    if run.parallel.calls and not has_several_gpus(trial.device):
-        notes.append("DataParallel ran on one device, and on two emulated replicas")
-    if run.excused:
-        notes.append(f"a stand-in took the place of what could not run at {_listed(list(run.excused))}")
-    if trial.plan.steered:
-        notes.append("branches were forced, so that every changed line ran")
-    if trial.device.type == "mps":
-        notes.append("finite differences were taken on the CPU, as MPS has no float64")
-    return {"ran": _lines(run), "stand_ins": _stand_ins(run), "notes": notes}
-
-
-def _listed(places: list[str]) -> str:
-    return ", ".join(places[:3]) + (f" and {len(places) - 3} more" if len(places) > 3 else "")
-
-
-def _stand_ins(run: Run) -> list[str]:
-    """Those that took part in the computation, and not every logger and path."""
-    keys = [*run.plan.forms, *run.plan.live, *run.plan.optimizers]
-    roots = (item for item in run.used.values() if item.owner is None and item.code is None and not item.origin)
-    names = (item.name for item in roots if any(re.match(rf"{re.escape(item.key)}(?!\w)", key) for key in keys))
-    return [name for name in dict.fromkeys(names) if name.replace(".", "_").isidentifier() and name != "_"]
-
-
-def _lines(run: Run) -> str:
-    """For each scope that matters to the verdict, the range from the first line that ran to the last."""
-    ranges: dict[str, dict[str, list[int]]] = {}
-    for each in run.covered:
-        if (each.path, each.scope) in run.task.watched and not isinstance(each.node, (*IMPORTS, *DEFINITIONS)):
-            last = each.node.lineno if each.children else each.region.end[0]
-            ranges.setdefault(each.path, {}).setdefault(each.scope, []).extend([each.node.lineno, last])
-    parts = []
-    for path, scopes in sorted(ranges.items()):
-        spans = sorted((min(lines), max(lines)) for lines in scopes.values())
-        text = ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
-        prefix = f"{basename(path)} " if len(ranges) > 1 else ""
-        parts.append(f"{prefix}{'line' if text.isdigit() else 'lines'} {text}")
-    return ", ".join(parts)

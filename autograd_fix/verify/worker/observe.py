@@ -99,8 +99,10 @@ class Observer:
             return self._tensor(value)
         if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
             return Value("array", value.reshape(-1)[:MAX_VALUES].astype(float), value.shape, str(value.dtype))
+        if isinstance(value, int) and value.bit_length() > 64:
+            return Value("other")
         if isinstance(value, bool | int | float | np.number | np.bool_):
-            return Value("number", np.array([value], dtype=float) if abs(value) < 1e300 else np.array([np.inf]))
+            return Value("number", np.array([value], dtype=float))
         if isinstance(value, str) or value is None:
             return Value("text", str(value))
         if depth and isinstance(value, list | tuple | deque | nn.ModuleList | nn.ParameterList | nn.Sequential):

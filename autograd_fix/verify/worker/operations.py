@@ -17,9 +17,10 @@ from torch import Tensor, nn
 from . import forms
 from .failure import Stop, is_autograd_error, kind_of, summary
 from .hints import role_of
-from .plan import Form
+from .nested import leaves_of, mapped
+from .plan import SIZE, Form
 from .program import Site
-from .standin import StandIn, encode, leaves_of, mapped, with_weight
+from .standin import StandIn, encode, with_weight
 
 if TYPE_CHECKING:
     from .run import Run
@@ -144,7 +145,7 @@ class Operation:
             code = with_weight(code, run.weight(key, site.subject))
         result = StandIn(run, key, self.name, code=code)
         result.is_frozen = True
-        result.batch = batch if batch and batch <= 256 else None
+        result.batch = batch
         result.role = "model" if isinstance(getattr(nn, self.name, None), type) else role_of(self.name)
         if isinstance(operands.get(0), nn.Module) and result.role == "model":
             result.role = role_of(self.name)
@@ -156,7 +157,7 @@ class Operation:
         """Resize the input of a real layer, smoothly, so that the layer still runs."""
         code, batch = encode(self.run, key, operands.get(1))
         states = [item for item in leaves_of(operands.get(2)) if isinstance(item, Tensor) and item.dim() > 1]
-        for form in forms.layer_inputs(operands[0], states[0].shape[-2] if states else min(batch or forms.SIZE, 64)):
+        for form in forms.layer_inputs(operands[0], states[0].shape[-2] if states else min(batch or SIZE, 64)):
             try:
                 return self._apply({**operands, 1: StandIn(self.run, key, "", code=code).tensor(form)})
             except Exception as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,12 @@ from .compare import Rules, first_difference
 from .differences import fingerprint, graph_of
 from .failure import is_autograd_error, summary
 from .ledger import Complaint
+from .nested import leaves_of
 from .plan import Mode
 from .request import CLIP, EMPTY, FLAG, GATHER, GRADIENT, HOOK, RAISES, RETAINED, TRAINED, UPDATE
 from .run import Run
-from .standin import StandIn, leaves_of
-from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Trial
+from .standin import StandIn
+from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Progress, Trial
 
 NO_FAULT = "the old code did not show the fault on the stand-ins"
 
@@ -38,14 +38,22 @@ def compare(trial: Trial) -> Outcome | None:
     if stop := repaired.stopped:
         had_no_weights = "does not require grad" in stop.reason and not _had_slope(trial)
         verdict = INCONCLUSIVE if stop.is_doubtful or had_no_weights else REJECTED
-        return Outcome(verdict, f"the new code fails: {stop}", [("the code", "", f"raises {stop.reason}")], progress=2)
+        return Outcome(
+            verdict,
+            f"the new code fails: {stop}",
+            [("the code", "", f"raises {stop.reason}")],
+            progress=Progress.NEW_RAN,
+        )
     if doubts := [*reference.doubts, *repaired.doubts]:
-        return Outcome(INCONCLUSIVE, doubts[0], progress=5)
+        return Outcome(INCONCLUSIVE, doubts[0], progress=Progress.DOUBTED)
     if difference := first_difference(reference.observer.events, repaired.observer.events, rules_for(trial)):
         return Outcome(REJECTED, str(difference), [(difference.label, difference.before, difference.after)])
     if _turns_non_finite(reference, repaired):
         return Outcome(
-            INCONCLUSIVE, "the repair makes the gradient NaN or infinite", progress=5, forbids_narrowing=True
+            INCONCLUSIVE,
+            "the repair makes the gradient NaN or infinite",
+            progress=Progress.DOUBTED,
+            forbids_narrowing=True,
         )
     return None
 
@@ -105,7 +113,7 @@ def _as_meant(trial: Trial, oracle: str) -> Outcome:
         return Outcome(REJECTED, "`requires_grad` does not end up as the old code asks")
     if row := _shown_fault(trial, oracle):
         return Outcome(VERIFIED, rows=[row], reproduced=True)
-    return Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
+    return Outcome(INCONCLUSIVE, NO_FAULT, progress=Progress.NO_FAULT_SHOWN)
 
 
 def _flags(run: Run) -> list[str]:
@@ -122,10 +130,17 @@ def _cured(trial: Trial, oracle: str, old: set[Complaint], new: set[Complaint], 
     if remaining := sorted(new - old) or ([] if is_cured else sorted(new)):
         verdict = INCONCLUSIVE if has_others else REJECTED
         return Outcome(
-            verdict, f"the step of {remaining[0].optimizer} {remaining[0].problem}", reproduced=bool(old), progress=5
+            verdict,
+            f"the step of {remaining[0].optimizer} {remaining[0].problem}",
+            reproduced=bool(old),
+            progress=Progress.DOUBTED,
         )
     rows = [(f"step of {each.optimizer}".replace("`", ""), each.problem, cure) for each in sorted(old - new)]
-    return Outcome(VERIFIED, rows=rows[:3], reproduced=True) if rows else Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
+    return (
+        Outcome(VERIFIED, rows=rows[:3], reproduced=True)
+        if rows
+        else Outcome(INCONCLUSIVE, NO_FAULT, progress=Progress.NO_FAULT_SHOWN)
+    )
 
 
 def _update(trial: Trial, oracle: str) -> Outcome:
@@ -207,7 +222,7 @@ def _trained(trial: Trial, oracle: str) -> Outcome:
         if not is_same or (before.norms and not after.norms):
             return Outcome(REJECTED, "the gradient changes its value", reproduced=bool(old))
     if not claimed:
-        return Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
+        return Outcome(INCONCLUSIVE, NO_FAULT, progress=Progress.NO_FAULT_SHOWN)
     row = (
         "tensors that would be trained",
         f"{old_count - len(old)} of {old_count}",
@@ -217,7 +232,9 @@ def _trained(trial: Trial, oracle: str) -> Outcome:
 
 
 def _left_to_a_person(trial: Trial, oracle: str) -> Outcome:
-    return Outcome(INCONCLUSIVE, "the new code runs, but only its author can say what it should compute", progress=6)
+    return Outcome(
+        INCONCLUSIVE, "the new code runs, but only its author can say what it should compute", progress=Progress.FINAL
+    )
 
 
 CHECKS: dict[str, Callable[[Trial, str], Outcome]] = {
@@ -238,7 +255,7 @@ def reproduce(trial: Trial) -> Outcome:
     oracle, row = min(trial.task.oracles), None
     runs = [trial.reference]
     if oracle == EMPTY:
-        runs = [trial.run(trial.task.old, replace(Mode(learns=True), starved=branch)) for branch in (False, True)]
+        runs = [trial.run(trial.task.old, Mode(learns=True, starved=branch)) for branch in (False, True)]
     errors = [firing for run in runs for firing in run.training.firings if firing.error]
     if oracle in (GRADIENT, RAISES, EMPTY) and errors and errors[0].error and is_autograd_error(errors[0].error):
         when = ", when nothing is added" if oracle == EMPTY else ""
@@ -248,5 +265,7 @@ def reproduce(trial: Trial) -> Outcome:
     elif oracle not in CHECKS:
         row = _shown_fault(trial, oracle)
     if row is None:
-        return Outcome(INCONCLUSIVE, NO_FAULT, progress=4)
-    return Outcome(INCONCLUSIVE, "there is no repair to judge", [(*row[:2], "")], reproduced=True, progress=9)
+        return Outcome(INCONCLUSIVE, NO_FAULT, progress=Progress.NO_FAULT_SHOWN)
+    return Outcome(
+        INCONCLUSIVE, "there is no repair to judge", [(*row[:2], "")], reproduced=True, progress=Progress.FINAL
+    )

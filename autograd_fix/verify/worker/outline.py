@@ -180,7 +180,7 @@ def mark_changes(old: Outline, new: Outline) -> None:
     """Pair the statements of two texts. Comments and layout do not count, and nesting does."""
     sides = [[each for each in outline.statements if not each.is_inert] for outline in (old, new)]
     keys = [[(each.scope, each.block, len([*each.ancestors()]), each.text) for each in side] for side in sides]
-    for start, new_start, count in SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks():
+    for start, new_start, count in SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks():
         for left, right in zip(sides[0][start : start + count], sides[1][new_start : new_start + count], strict=True):
             left.twin, right.twin = right, left
     counts = []

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from .nested import leaves_of, mapped
 from .operations import Operation
 from .program import Site
 from .request import GATHER, GRADIENT, HOOK
-from .standin import StandIn, leaves_of, mapped
+from .standin import StandIn
 
 if TYPE_CHECKING:
     from .run import Run
@@ -70,7 +71,7 @@ class Parallel:
         parts = [item.settled() if isinstance(item, StandIn) else item for item in outputs]
         first = parts[0]
         if isinstance(first, Tensor):
-            whole = torch.cat([torch.atleast_1d(part).to(first.device) for part in parts])
+            whole = torch.cat([(part if part.dim() else part[None]).to(first.device) for part in parts])
             self.sources[id(whole)] = whole, parts
             return whole
         if isinstance(first, dict):

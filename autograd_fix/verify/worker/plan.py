@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ class Setting:
     narrow: bool = False  # only the statements around the repair
     shape: tuple[int, ...] = (SIZE, SIZE)
     kind: str = "real"
-    is_generous: bool = False  # a gradient may start at any input, and not only where a claim says
+    is_generous: bool = False  # a gradient may start at any input, and a fault's operand may be a stand-in
     is_hasty: bool = False  # gives up on costly code, so that a narrower slice is tried first
     is_truthy: bool = False  # what a stand-in is, as a condition
     other_single: bool = False  # the second plausible shape for one-element tensors
@@ -60,7 +61,7 @@ class Plan:
     hoisted_are_frozen: bool = False
 
     def size(self) -> int:
-        parts = (
+        parts: tuple[Sized, ...] = (
             self.forms,
             self.lengths,
             self.excused,

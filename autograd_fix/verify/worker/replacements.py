@@ -33,7 +33,7 @@ class Optimizer(Bound):
         self.defaults = args[0] if args and isinstance(args[0], dict) else {"lr": args[0] if args else 0.1, **kwargs}
         self.param_groups: list[dict[str, Any]] = []
         self.state: dict[Any, Any] = {}
-        given = [params] if isinstance(params, StandIn | Tensor) else list(params)
+        given: list[Any] = [params] if isinstance(params, StandIn | Tensor) else list(params)
         for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
         settings = [{key: value for key, value in group.items() if key != "params"} for group in self.param_groups]
@@ -63,8 +63,9 @@ class GradScaler(Bound):
         self.unscaled: list[Any] = []
 
     def scale(self, loss: Any) -> Any:
+        loss = loss.as_tensor(()) if isinstance(loss, StandIn) else loss
         if not isinstance(loss, Tensor):
-            raise ValueError("the loss to be scaled is not a tensor that requires grad")
+            return loss  # the fault shows at the backward call that follows
         self._run.training.scale = LOSS_SCALE
         return loss * LOSS_SCALE
 

@@ -19,6 +19,7 @@ from .entries import run_entries
 from .failure import Stop, kind_of, summary
 from .forgiveness import Forgiveness
 from .hints import role_of
+from .noise import CODE_SIZE, noise
 from .observe import Observer
 from .operations import stop_for
 from .outline import Statement
@@ -28,7 +29,7 @@ from .program import Program, Site
 from .project import Namespace
 from .request import INPUT_GRADIENT
 from .runtime import Runtime
-from .standin import CODE_SIZE, StandIn, noise
+from .standin import StandIn
 from .steering import Steering
 from .task import Task
 from .training import Training
@@ -103,10 +104,10 @@ class Run:
         if self.count("statements") > MAX_STATEMENTS or time.process_time() > self._deadline:
             self.stopped = Stop("it takes too long", site, is_doubtful=True)
             raise self.stopped
-        if self.setting.is_hasty and self.mode.learns:
-            if self._counts["statements"] > HASTY_STATEMENTS or self.leaves.elements > HASTY_ELEMENTS:
-                self.stopped = Stop("it is costly", site, is_doubtful=True)
-                raise self.stopped
+        is_costly = self._counts["statements"] > HASTY_STATEMENTS or self.leaves.elements > HASTY_ELEMENTS
+        if is_costly and self.setting.is_hasty and self.mode.learns:
+            self.stopped = Stop("it is costly", site, is_doubtful=True)
+            raise self.stopped
         statement = site.statement
         if self.setting.narrow and self.task.is_cut_out(statement, self.setting):
             return False

@@ -16,13 +16,14 @@ from torch import Tensor, nn
 
 from .access import Place, read_attribute, read_item
 from .calls import call, call_method
+from .nested import leaves_of
 from .operations import Operation
 from .outline import CUTS
 from .plan import SIZE, Form
 from .program import Site
 from .replacements import Layer, Optimizer
 from .request import DISCARDED, GRADIENT
-from .standin import StandIn, leaves_of
+from .standin import StandIn
 
 if TYPE_CHECKING:
     from .run import Run
@@ -50,9 +51,9 @@ class Runtime:
         """Handles a statement that failed outside any single operation."""
         site, run = self.sites[index], self.run
         statement = site.statement
-        if isinstance(statement.node, ast.Raise) and statement.scope.endswith("__"):
-            if isinstance(error, AttributeError | LookupError | StopIteration):
-                run.signal = error  # part of Python's protocols
+        is_special_method = isinstance(statement.node, ast.Raise) and statement.scope.endswith("__")
+        if is_special_method and isinstance(error, AttributeError | LookupError | StopIteration):
+            run.signal = error  # part of Python's protocols
         if error is run.signal:
             raise error
         unbound = UNBOUND_NAME.search(str(error)) if isinstance(error, NameError) else None
@@ -160,8 +161,8 @@ class Runtime:
         return run.forgiveness.value(site, value) if site.inside or site.tolerated else value
 
     def _is_cut_directly(self, site: Site) -> bool:
-        is_receiver = any(getattr(node, "value", None) is site.node and getattr(node, "attr", "") not in CUTS
-                          for node in site.statement.nodes if isinstance(node, ast.Attribute))  # fmt: skip
+        attributes = (node for node in site.statement.nodes if isinstance(node, ast.Attribute))
+        is_receiver = any(node.value is site.node and node.attr not in CUTS for node in attributes)
         return not is_receiver and not site.faults and not site.statement.children
 
     def keeps_result(self, index: int) -> bool:

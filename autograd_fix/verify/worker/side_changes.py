@@ -79,7 +79,8 @@ def _is_header_explained(task: Task, statement: Statement, related: set[Statemen
         return True
     holds_related = statement in related or any(each in related for each in statement.children)
     is_removed = all(each.changed for each in statement.children) and holds_related
-    return is_removed or (statement in related and keeps_numbers)
+    is_rewired = holds_related and bool(task.oracles & CURED_BY_REWIRING)
+    return is_removed or (keeps_numbers and (statement in related or is_rewired))
 
 
 def _serves_the_repair(task: Task, statement: Statement) -> bool:

@@ -7,9 +7,7 @@ arguments, so that a gradient which is lost or wrong on the way in shows on the 
 from __future__ import annotations
 
 import math
-import zlib
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,64 +15,14 @@ import torch
 from torch import Tensor, nn
 
 from .hints import role_of
+from .nested import leaves_of, mapped
+from .noise import CODE_SIZE, fold, noise, uniform
 from .plan import SIZE, Form
 
 if TYPE_CHECKING:
     from .run import Run
 
-CODE_SIZE = 8
-FOLD_WIDTH = 256
-CONTAINERS = (list, tuple, dict)
-
-
-@lru_cache(maxsize=4096)
-def _uniform(seed: str, count: int) -> Any:
-    return np.random.default_rng(zlib.crc32(seed.encode(errors="replace"))).uniform(-1, 1, count)
-
-
-def noise(seed: str, shape: tuple[int, ...], like: Tensor | None = None) -> Tensor:
-    """Values in (-1, 1) that depend on nothing but the seed."""
-    count = math.prod(shape)
-    values = _uniform(seed, min(count, 4093))
-    values = values.reshape(shape) if len(values) == count else np.resize(values, shape)
-    if like is not None:
-        return torch.tensor(values, dtype=like.dtype, device=like.device)
-    return torch.tensor(values, dtype=torch.get_default_dtype())
-
-
-def fold(tensor: Tensor, seed: str) -> Tensor:
-    """A few numbers that depend linearly on every element."""
-    flat = tensor.reshape(-1).to(torch.get_default_device(), torch.get_default_dtype())
-    count = max(len(flat), 1)
-    if count > FOLD_WIDTH:
-        flat = nn.functional.pad(flat, (0, -count % FOLD_WIDTH)).view(-1, FOLD_WIDTH).sum(0)
-    return noise(seed, (CODE_SIZE, len(flat))) @ flat / math.sqrt(count)
-
-
-def leaves_of(value: Any, depth: int = 4) -> list[Any]:
-    """The items of nested containers."""
-    if not isinstance(value, CONTAINERS) or not depth:
-        return [value]
-    found = []
-    for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, CONTAINERS):
-            found += leaves_of(item, depth - 1)
-        else:
-            found.append(item)
-    return found
-
-
-def mapped(value: Any, function: Any) -> Any:
-    if isinstance(value, CONTAINERS) and not value:
-        return value
-    if isinstance(value, dict):
-        return {key: mapped(item, function) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
-        items = [mapped(item, function) for item in value]
-        if hasattr(value, "_fields"):
-            return type(value)(*items)
-        return type(value)(items)
-    return function(value)
+MAX_BATCH = 256
 
 
 def detached(value: Any) -> Any:
@@ -172,6 +120,17 @@ class StandIn:
                 self.run.forgiveness.remember(value)
         return value
 
+    def as_tensor(self, shape: tuple[int, ...] | None = None) -> Tensor:
+        """Its tensor, where no operation says what shape that should have."""
+        setting = self.run.setting
+        if shape is None:
+            shape = (
+                () if self.role == "loss" or not setting.shape else (self.batch or setting.batch, *setting.shape[1:])
+            )
+        form = Form("unit" if self.role == "loss" else setting.kind, shape)
+        self.pin(form)
+        return self.tensor(self.form if self.form and self.is_tensor else form)
+
     def _build(self, form: Form) -> Tensor:
         phase = noise(self.seed, form.shape) * 3
         if form.kind in ("index", "mask"):
@@ -190,7 +149,7 @@ class StandIn:
         if kind == "int":
             return SIZE
         shift = 0.0 if self.code is None else float(self.code.detach().sum())
-        return 0.5 + 0.2 * math.sin(3 * _uniform(self.seed, 1)[0] + shift)
+        return 0.5 + 0.2 * math.sin(3 * uniform(self.seed, 1)[0] + shift)
 
     def settled(self) -> Any:
         """The value in the form that the plan has for it, or the stand-in itself while there is none."""
@@ -240,9 +199,9 @@ class StandIn:
 
     def __iter__(self) -> Iterator[Any]:
         if self.wrapped is not None:
-            return iter(self.wrapped)
+            return (item for item in self.wrapped)
         if (self.is_tensor and self.settled().dim()) or (self.form and self.form.kind == "singles"):
-            return iter(self.settled())
+            return (item for item in self.settled())
         if self.code is not None:
             return iter(self.elements(len(self)))
         return (self.element(index, distinct=False) for index in range(len(self)))
@@ -299,7 +258,7 @@ def encode(run: Run, seed: str, inputs: Any) -> tuple[Tensor | None, int | None]
     """A smooth summary of all the numbers in `inputs`, if there are any, and the batch size of the first."""
     total, batch = None, None
     for position, item in enumerate(_numbers(run, inputs)):
-        if item.dim() > 1 and batch is None:
+        if item.dim() > 1 and batch is None and 0 < len(item) <= MAX_BATCH:
             batch = len(item)
         run.leaves.touch(item)
         if item.is_floating_point():

@@ -9,18 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .access import as_tensor, is_tensor_like
+from .access import is_tensor_like
 from .hints import GRAPHLESS_LIBRARIES, is_optimizer, role_of
+from .nested import leaves_of
 from .outline import CUTS
 from .plan import SIZE
 from .program import Site
 from .replacements import GradScaler, bound
-from .standin import StandIn, encode, leaves_of, with_weight
+from .standin import StandIn, encode, with_weight
 
 if TYPE_CHECKING:
     from .run import Run
 
-Args, Keywords = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
 MOVES = frozenset(["to", "cuda", "cpu", "contiguous", "float", "half", "double", "pin_memory"])
 PASS_THROUGH = frozenset(
     ["compile", "script", "DDP", "FSDP", "prepare", "setup", "setup_module", "unwrap_model", "to_device"]
@@ -37,11 +39,8 @@ def call_stand_in_method(run: Run, site: Site, receiver: StandIn, name: str, arg
     if name in MOVES and not receiver.is_tensor:
         if name in ("half", "double") and site.is_changed:
             run.doubts.append(f"the change casts `{receiver.name}`, which is a stand-in ({site.statement.place})")
-        return (
-            NotImplemented
-            if any(each in (torch.long, torch.bool) for each in args if isinstance(each, torch.dtype))
-            else receiver
-        )
+        is_whole = any(each is torch.long or each is torch.bool for each in args)
+        return NotImplemented if is_whole else receiver
     result = _training_method(run, site, receiver, name, args, kwargs)
     if result is not NotImplemented or name == "backward":
         return result
@@ -81,9 +80,7 @@ def _training_method(run: Run, site: Site, receiver: StandIn, name: str, args: A
         return training.clip(getattr(nn.utils, name), *args, **kwargs)
     if "scaler" in receiver.name.lower() and name in SCALER_METHODS:
         scaler = receiver.members.setdefault(GradScaler, bound(run, GradScaler, "GradScaler")())
-        if name == "scale" and not isinstance(args[0], Tensor):
-            args = (as_tensor(run, args[0], ()),) if isinstance(args[0], StandIn) else args
-        return args[0] if name == "scale" and not isinstance(args[0], Tensor) else getattr(scaler, name)(*args[:1])
+        return getattr(scaler, name)(*args[:1])
     steps = is_optimizer(receiver.name) and "sched" not in receiver.name.lower()
     if name == "zero_grad" and not steps and (receiver.role == "model" or f"{receiver.key}()" in run.plan.live):
         return training.zero_grad(receiver.parameters())
@@ -116,58 +113,66 @@ def call_stand_in(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Key
     elif name == "trange":
         result.wrapped = range(*[SIZE if isinstance(each, StandIn) else each for each in args])
     elif name == "scale_loss" and args:
-        result.wrapped = as_tensor(run, args[0], ()) if isinstance(args[0], StandIn) else args[0]
+        result.wrapped = args[0].as_tensor(()) if isinstance(args[0], StandIn) else args[0]
     return run.differences.after(site, name, {0: callee, **dict(enumerate(args, 1))}, result)
 
 
 def _result(run: Run, site: Site, callee: StandIn, args: Args, kwargs: Keywords) -> StandIn:
     name, key = callee.name.rpartition(".")[2], f"{callee.key}()"
-    is_class = (name[:1].isupper() and len(name) > 1 and not callee.is_named) or (callee.origin and name[:1].isupper())
-    inputs = [*args, *kwargs.values()]
-    is_model = callee.role == "model" or (
-        callee.owner is not None and callee.owner.role == "model" and callee.role != "object"
-    )
-    if is_model and not is_class and not site.is_discarded and not callee.origin and _has_data(inputs):
-        run.plan.live.add(key)
+    is_class = name[:1].isupper() and (bool(callee.origin) or (len(name) > 1 and not callee.is_named))
     if is_class or site.is_discarded:
         result = StandIn(run, key, name)
         result.is_instance = True
-        result.role = "object" if is_class and result.role not in ("model", "loss") else result.role
+        if is_class and result.role not in ("model", "loss"):
+            result.role = "object"
         return result
-    extras: list[Any] = [callee.code] if callee.code is not None else []
-    code, batch = encode(run, callee.key, [inputs, extras, callee.attached() if is_model else []])
-    if callee.origin in GRAPHLESS_LIBRARIES:
-        if code is not None and code.requires_grad:
-            error = RuntimeError(f"`{callee.name}` cannot take a tensor that requires grad")
-            run.excuse(f"autograd {name} in {site.statement.key}", site, error)
-        code = None if code is None else code.detach()
-    elif run.has_weight(key):
-        code = with_weight(code, run.weight(key, callee.name))
-    if code is not None and name == "sample":
-        code = code.detach()
+    inputs = [*args, *kwargs.values()]
+    code, batch = _code(run, site, callee, inputs)
     seed = key if code is not None and _has_data(inputs) else f"{key} {run.count(key)}"
     is_settings = role_of(name) == "settings" or "args" in name.lower() or "config" in name.lower()
-    result = StandIn(
-        run, key, f"{callee.name}()", seed=seed, code=None if is_settings or not _carries(code, inputs) else code
-    )
-    result.batch = batch if batch and batch <= 256 else None
-    result.is_instance = result.code is None and name not in (*PROGRESS_BARS, "trange")
+    if is_settings or not _carries(code, inputs):
+        code = None
+    result = StandIn(run, key, f"{callee.name}()", seed=seed, code=code)
+    result.batch = batch
+    result.is_instance = code is None and name not in (*PROGRESS_BARS, "trange")
     result.is_frozen = not run.has_weight(key) or callee.origin in GRAPHLESS_LIBRARIES
+    # What `criterion` returns is a loss, but what `model` returns is no model.
     result.role = (
-        "settings"
-        if is_settings
-        else {"model": "", "object": "", "count": "", "rate": ""}.get(callee.role, callee.role)
+        "settings" if is_settings else "" if callee.role in ("model", "object", "count", "rate") else callee.role
     )
     return result
+
+
+def _code(run: Run, site: Site, callee: StandIn, inputs: list[Any]) -> tuple[Tensor | None, int | None]:
+    """How a call's result depends on its arguments and on the callee's own weight."""
+    name, key = callee.name.rpartition(".")[2], f"{callee.key}()"
+    is_part = callee.owner is not None and callee.owner.role == "model" and callee.role != "object"
+    is_model = callee.role == "model" or is_part
+    if is_model and not callee.origin and _has_data(inputs):
+        run.plan.live.add(key)
+    code, batch = encode(run, callee.key, [inputs, callee.code, callee.attached() if is_model else []])
+    is_graphless = callee.origin in GRAPHLESS_LIBRARIES
+    if is_graphless and code is not None and code.requires_grad:
+        error = RuntimeError(f"`{callee.name}` cannot take a tensor that requires grad")
+        run.excuse(f"autograd {name} in {site.statement.key}", site, error)
+    if run.has_weight(key) and not is_graphless:
+        code = with_weight(code, run.weight(key, callee.name))
+    if code is not None and (is_graphless or name == "sample"):
+        code = code.detach()
+    return code, batch
 
 
 def _carries(code: Tensor | None, inputs: list[Any]) -> bool:
     """Whether a result has to remember what it was computed from."""
     if code is None:
         return False
-    computed = (isinstance(each, Tensor | np.ndarray | float) or getattr(each, "code", None) is not None
-                or getattr(each, "is_tensor", False) is True for each in leaves_of(inputs))  # fmt: skip
-    return code.requires_grad or not torch.is_grad_enabled() or any(computed)
+    return code.requires_grad or not torch.is_grad_enabled() or any(map(_is_computed, leaves_of(inputs)))
+
+
+def _is_computed(item: Any) -> bool:
+    if isinstance(item, StandIn):
+        return item.code is not None or item.is_tensor
+    return isinstance(item, Tensor | np.ndarray | float)
 
 
 def _has_data(inputs: list[Any]) -> bool:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .outline import FUNCTIONS, LOOPS, Statement, plain_text
+from .outline import FUNCTIONS, LOOPS, Statement, plain_text, region_of
 from .program import Site
 from .request import CLIP, EMPTY, GRADIENT, UPDATE
 
@@ -42,10 +42,20 @@ class Steering:
         key = _key(site)
         if self._starves(site):
             return bool(self.run.mode.starved)
+        if isinstance(site.node, ast.IfExp) and self.run.mode.learns:
+            self._aim_at_arm(site.statement.path, site.node, key)
         if forced := self.run.plan.steered.get(key):
             natural = forced[self.run.count(f"branch {key}") % len(forced)]
         self.taken.setdefault(key, set()).add(natural)
         return natural
+
+    def _aim_at_arm(self, path: str, node: ast.IfExp, key: str) -> None:
+        """Coverage goes by statements, and so cannot tell that a fault in `a if test else b` was passed over."""
+        arms = ((True, region_of(path, node.body)), (False, region_of(path, node.orelse)))
+        program = self.run.program
+        wanted = [*(fault for fault, _ in program.faults), *program.readers]
+        if directions := [direction for direction, arm in arms if any(map(arm.holds, wanted))]:
+            self.run.plan.steered.setdefault(key, directions)
 
     def again(self, site: Site, natural: bool) -> bool:
         statement = site.statement

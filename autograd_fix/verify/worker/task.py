@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from .forms import kinds_by_use
 from .outline import CUTS, DEFINITIONS, IMPORTS, Statement, constants_in, mark_changes, region_of
 from .plan import Setting
-from .program import BACKWARD_CALLS, Program, collectors, root_name, training_depth
+from .program import BACKWARD_CALLS, Program, Site, collectors, root_name, training_depth
 from .request import CARRIED, DISCARDED, EMPTY, GRADIENT, INPUT_GRADIENT, RAISES, TRAINED, Region, Request, Scope
 
 if TYPE_CHECKING:
@@ -100,6 +100,12 @@ class Task:
         changed = {name for path in self.request.old for name in self.old.outline(path).changed_operations}
         syntax = {"Constant", "keyword", "Load", "Name", "Attribute"}
         return self.oracles == {GRADIENT} and changed <= CUTS | syntax
+
+    def is_upstream(self, site: Site, callee: str) -> bool:
+        """Whether a call merely supplies the operand of a fault, so that a stand-in could do as well."""
+        holds_needed = any(each.scope.rpartition(".")[2] == callee for each in self.needed(self.old))
+        on_path = any(each.scope.rpartition(".")[2] == callee for each in self.old.statements_at(self.old.path))
+        return site.statement.changed and not site.is_changed and not holds_needed and not on_path
 
     def expects_error(self, run: Run) -> bool:
         """Whether a failing backward call is the fault itself, to be recorded and passed over."""

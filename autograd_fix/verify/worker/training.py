@@ -15,15 +15,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .access import as_tensor
 from .differences import graph_of
+from .failure import kind_of
 from .hints import initials
 from .ledger import Ledger
+from .nested import leaves_of
+from .noise import fold, noise
 from .operations import Operation
 from .program import Site
 from .replacements import Optimizer, stand_ins_of
 from .request import CLIP, GRADIENT, INPUT_GRADIENT, TRAINED, UPDATE
-from .standin import StandIn, fold, leaves_of, noise
+from .standin import StandIn
 
 if TYPE_CHECKING:
     from .run import Run
@@ -69,7 +71,7 @@ class Training:
             return [*given.parameters(), *(each for part in stand_ins_of(given) for each in part.parameters())]
         if isinstance(given, StandIn):
             if given.is_tensor or (given.role != "model" and self.run.leaves.tensors and given.is_live):
-                return [as_tensor(self.run, given)]
+                return [given.as_tensor()]
             return given.parameters()
         return [tensor for item in given for tensor in self.tensors(item)] if hasattr(given, "__iter__") else []
 
@@ -80,7 +82,9 @@ class Training:
         self.run.plan.optimizers.add(optimizer.key)
         taken = {id(each) for other in self.optimizers for each in other.parameters()}
         leaves = self.run.leaves
-        free = [each for each in leaves.natural() if isinstance(each, nn.Parameter) and id(each) not in taken]
+        free: list[Tensor] = [
+            each for each in leaves.natural() if isinstance(each, nn.Parameter) and id(each) not in taken
+        ]
         if len(self.run.plan.optimizers) == 1:
             return free
         marks = initials(optimizer.name)
@@ -100,10 +104,10 @@ class Training:
                 run.enliven(item, site, as_input=True)
         if GRADIENT in run.oracles and site.statement.key in run.task.sink_keys and not kwargs.get("create_graph"):
             self._use(site, outputs, grad_outputs, retain=True, is_call=True, deposits=False)
-            wanted = [as_tensor(run, item) if isinstance(item, StandIn) else item for item in leaves_of(inputs)]
+            wanted = [item.as_tensor() if isinstance(item, StandIn) else item for item in leaves_of(inputs)]
             return tuple(noise("gradient", tuple(item.shape), item) for item in wanted)
         if isinstance(outputs, StandIn):
-            outputs = as_tensor(run, outputs, () if grad_outputs is None else None)
+            outputs = outputs.as_tensor(() if grad_outputs is None else None)
         if run.forgiveness.anywhere(INPUT_GRADIENT) and not args:
             kwargs["retain_graph"] = True
         return Operation(run, site, torch.autograd.grad)(outputs, inputs, grad_outputs, *args, **kwargs)
@@ -152,7 +156,7 @@ class Training:
         given = list(leaves_of(gradient))
         for position, item in enumerate(leaves_of(loss)):
             if isinstance(item, StandIn):
-                item = as_tensor(self.run, item, () if is_call and gradient is None else None)
+                item = item.as_tensor(() if is_call and gradient is None else None)
             elif isinstance(item, float | int | np.floating | np.ndarray) and (is_call or not isinstance(item, int)):
                 item = torch.tensor(item, dtype=torch.get_default_dtype())
             if not isinstance(item, Tensor) or not (is_call or item.is_floating_point()):
@@ -190,8 +194,8 @@ class Training:
             is_dropped = any("retain_graph" in each.text for each in run.task.old.changed)
             run.plan.hoisted_are_frozen |= is_repeated and not is_dropped
         if firing.error and not run.task.expects_error(run):
-            key = f"backward {str(firing.error)[:40]} in {firing.site.statement.key}"
-            run.excuse(key, firing.site, firing.error, is_essential=False)
+            failure = f"backward {kind_of(firing.error)} in {firing.site.statement.key}"
+            run.excuse(failure, firing.site, firing.error, is_essential=False)
         return {key: value.to_dense() for key, value in found.items()}
 
     def _measure(self, firing: Firing, found: dict[int, Tensor]) -> None:
@@ -260,11 +264,9 @@ class Training:
             gradients = [each.grad for each in applied if id(each) not in self.run.leaves.artificial]
             self.run.observer.note(f"the steps of {name}", _summed(gradients) if is_compared else None)
             with torch.no_grad():
-                for parameter in (
-                    each for each in self.parameters_of(optimizer, is_certain=True) if each.grad is not None
-                ):
-                    # Even a step of zero makes older graphs stale, as a real one does.
-                    parameter.sub_(parameter.grad.tanh() * STEP_SIZE if is_compared else 0)
+                for parameter in self.parameters_of(optimizer, is_certain=True):
+                    if parameter.grad is not None:  # even a step of zero makes older graphs stale, as a real one does
+                        parameter.sub_(parameter.grad.tanh() * STEP_SIZE if is_compared else 0)
         return loss
 
     def wrote(self, tensor: Any) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from enum import IntEnum
 
 import torch
 
@@ -19,6 +20,18 @@ VERIFIED, REJECTED, INCONCLUSIVE = "verified", "rejected", "inconclusive"
 MAX_ROUNDS = 14
 
 
+class Progress(IntEnum):
+    """How far an inconclusive trial got. The reason of the one that got furthest is reported."""
+
+    NOTHING_RAN = 0
+    OLD_RAN = 1
+    NEW_RAN = 2
+    COMPARED = 3
+    NO_FAULT_SHOWN = 4
+    DOUBTED = 5
+    FINAL = 6  # other stand-ins would not help
+
+
 @dataclass
 class Outcome:
     verdict: str
@@ -26,7 +39,7 @@ class Outcome:
     rows: list[tuple[str, str, str]] = field(default_factory=list)
     reproduced: bool = False
     forbids_narrowing: bool = False  # it saw something that a narrower slice would hide
-    progress: int = 0  # how far an inconclusive trial got, so that the most telling reason is reported
+    progress: Progress = Progress.NOTHING_RAN
 
 
 class Trial:
@@ -56,7 +69,7 @@ class Trial:
             if self.reference.stopped:
                 return Outcome(INCONCLUSIVE, f"the old code does not run on stand-ins: {self.reference.stopped}")
             if missing:
-                return Outcome(INCONCLUSIVE, self._unreached(missing, self.reference), progress=1)
+                return Outcome(INCONCLUSIVE, self._unreached(missing, self.reference), progress=Progress.OLD_RAN)
             if not with_new:
                 return None
             self.repaired = self.run(self.task.new, Mode())
@@ -64,7 +77,7 @@ class Trial:
             if self.plan.size() > size:
                 continue
             if missing and not self.repaired.stopped:
-                return Outcome(INCONCLUSIVE, self._unreached(missing, self.repaired), progress=2)
+                return Outcome(INCONCLUSIVE, self._unreached(missing, self.repaired), progress=Progress.NEW_RAN)
             return None
         return Outcome(INCONCLUSIVE, "the stand-ins did not settle on one form")
 
@@ -100,5 +113,5 @@ class Trial:
 
     def double(self, program: Program, recording: Recording | None = None, step: float = 0.0) -> Run:
         forgiven = self.task.oracles if recording is not None else self.mode.forgiven
-        mode = replace(Mode(double=True), forgiven=forgiven if program is self.task.old else frozenset())
+        mode = Mode(double=True, forgiven=forgiven if program is self.task.old else frozenset())
         return self.run(program, mode, recording, step)

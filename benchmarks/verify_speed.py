@@ -1,0 +1,46 @@
+"""Time the verifier on every right repair among the fixtures, once its worker is up.
+
+Run `python benchmarks/verify_speed.py`. It fails if the median is above the target.
+"""
+
+import os
+import platform
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from autograd_fix.verify.changes import faults_of, read_change
+from autograd_fix.verify.verdict import Verdict
+from autograd_fix.verify.verifier import Verifier
+
+CASES = Path(__file__).parents[1] / "fixtures" / "cases"
+TARGET_SECONDS = 0.5
+
+
+def main() -> int:
+    cases = [meta.parent for meta in sorted(CASES.glob("*/case.toml")) if 'expect = "fix"' in meta.read_text("utf-8")]
+    seconds, verdicts, workers = [], [], set()
+    with tempfile.TemporaryDirectory() as scratch, Verifier() as verifier:
+        for case in [cases[0], *cases]:
+            old = shutil.copytree(case / "before", Path(scratch, str(len(seconds)), "old"))
+            change = read_change(old, case / "after")
+            findings, others = faults_of(change)
+            started = time.perf_counter()
+            verification = verifier.verify(change.old, change.new, findings, others)
+            seconds.append(time.perf_counter() - started)
+            verdicts.append(verification.verdict)
+            workers.add(verifier._worker)
+    first, warm = seconds[0], seconds[1:]
+    median = statistics.median(warm)
+    print(f"{platform.machine()}, {os.cpu_count()} cores, {verification.device}, torch {verification.torch_version}")
+    print(f"{verdicts[1:].count(Verdict.VERIFIED)} of {len(warm)} repairs verified by {len(workers)} worker(s)")
+    print(f"first verdict, with the import of torch: {first:.1f} s")
+    print(f"then: median {median:.2f} s (target {TARGET_SECONDS} s), slowest {max(warm):.2f} s")
+    return int(median > TARGET_SECONDS or len(workers) > 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
