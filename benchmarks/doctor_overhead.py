@@ -68,9 +68,8 @@ def overhead(steps):
     same = all(map(torch.equal, plain.model.parameters(), watched.model.parameters()))
     print(f"steps {WARM_UP + 1:,} to {plain.steps:,}, of which the observer saw {session.evidence.steps - WARM_UP:,}")
     print(f"  unwatched {1000 * without / steps:.3f} ms a step, watched {1000 * with_watch / steps:.3f} ms")
-    print(
-        f"  overhead {with_watch / without - 1:+.1%} in all, {statistics.median(b / a for a, b in pairs) - 1:+.1%} in the median block"
-    )
+    median = statistics.median(b / a for a, b in pairs) - 1
+    print(f"  overhead {with_watch / without - 1:+.1%} in all, {median:+.1%} in the median block")
     print(f"  same weights: {same}")
     return same and with_watch / without - 1 <= MOST_OVERHEAD
 

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from rich.text import Text
 
 from autograd_fix.probe.run import Parameter, Run, by_module
+from autograd_fix.report.escaping import printable
 from autograd_fix.report.layout import FILE_WIDTH, styled, table
 
 _HEADER = ("parameters", "size", "requires grad", "loss reaches", "gradient", "in optimizer", "moved")
@@ -53,20 +54,29 @@ def closing_line(run: Run, findings: int) -> str:
     moved = sum(parameter.moved for parameter in run.parameters)
     if not moved or run.error:
         return f"No fault found in {extent}" + (", but no parameter moved." if run.steps and not moved else ".")
-    still = [_why_still(parameter) for parameter in run.parameters if not parameter.moved]
-    reasons = ", ".join(f"{still.count(reason):,} {reason}" for reason in dict.fromkeys(still))
+    named = {parameter.name: parameter for parameter in run.parameters}
+    still: dict[str, list[str]] = {}
+    for module, names in by_module((name, _why_still(each)) for name, each in named.items()).items():
+        if reason := _why_still(named[names[0]]):
+            still.setdefault(reason, []).append(printable(module))
+    reasons = "; ".join(
+        f"{reason}: {', '.join(modules[:2])}" + (f" and {len(modules) - 2:,} more" if modules[2:] else "")
+        for reason, modules in still.items()
+    )
     total = _count(len(run.parameters), "parameter tensor")
     return f"Healthy: {moved:,} of {total} moved in {extent}" + (f" ({reasons})." if still else ".")
 
 
 def _why_still(parameter: Parameter) -> str:
+    if parameter.moved:
+        return ""
     if not parameter.requires_grad:
         return "frozen"
     if not parameter.reached:
         return "not used by the loss"
     if not parameter.in_optimizer:
         return "in no optimizer"
-    return "with a zero gradient" if parameter.gradient == "zero" else "unchanged by the steps"
+    return "zero gradient" if parameter.gradient == "zero" else "unchanged by the steps"
 
 
 def run_json(run: Run) -> dict[str, object]:

@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import sys
@@ -69,11 +70,14 @@ def watched(capsys):
         watch = autograd_fix.watch(steps=steps)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            gc.freeze()  # the observer searches the heap for modules, and a test session's heap is large
             try:
                 with watch:
                     variables = runpy.run_path(str(path), run_name="__main__")
             except Exception as caught:
                 error = caught
+            finally:
+                gc.unfreeze()
         for name in set(sys.modules) - modules:
             if str(vars(sys.modules[name]).get("__file__")).startswith(str(path.parent)):
                 del sys.modules[name]

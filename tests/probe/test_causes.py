@@ -35,7 +35,9 @@ SAME_LOSS = {
     ),
     "an optimizer of copies": (
         "stale-optimizer",
-        "\n        optimizer = torch.optim.SGD([p.detach().clone().requires_grad_() for p in model.parameters()])  # here"
+        """
+        copies = [p.detach().clone().requires_grad_() for p in model.parameters()]
+        optimizer = torch.optim.SGD(copies, lr=0.1)  # here"""
         + LOOP,
     ),
     "a rate of zero": (
@@ -117,6 +119,37 @@ SAME_LOSS = {
     ),
 }
 OTHERS = {
+    "a generator behind the critic's detach": (
+        "item-in-loss",
+        """
+        critic = nn.Linear(1, 1)
+        critic_optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
+        for step in range(5):
+            fake = model(x)
+            update(F.softplus(critic(fake.detach())).mean(), critic_optimizer)
+            update(F.softplus(-critic(fake.detach())).mean(), optimizer)  # here
+        """,
+    ),
+    "a scaler that skips every step": (
+        "non-finite-gradient",
+        """
+        scaler = torch.amp.GradScaler("cpu")
+        for step in range(60):
+            optimizer.zero_grad()
+            scaler.scale((model(x) + (5 if step < 5 else -5)).sqrt().mean()).backward()  # here
+            scaler.step(optimizer)
+            scaler.update()
+        """,
+    ),
+    "gradients that are never cleared": (
+        "missing-zero-grad",
+        """
+        for step in range(10):
+            F.mse_loss(model(x), y).backward()
+            if step % 2:
+                optimizer.step()  # here
+        """,
+    ),
     "a term that is scaled as a float and kept on self": (
         "item-in-loss",
         """

@@ -33,6 +33,23 @@ HEALTHY = {
             update(F.mse_loss(model(x), y), optimizer)
             update(0.0 * critic(model(x).detach()).mean(), critic_optimizer)
     """,
+    "gan that clears gradients by hand": """
+        critic = nn.Linear(1, 1)
+        critic_optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
+        for step in range(8):
+            update(F.softplus(-critic(model(x))).mean(), optimizer)
+            for p in critic.parameters():
+                p.grad = None
+            F.softplus(critic(model(x).detach())).mean().backward()
+            critic_optimizer.step()
+    """,
+    "encoder with its own optimizer that joins later": """
+        encoder_optimizer = torch.optim.SGD(model[0].parameters(), lr=0.1)
+        optimizer = torch.optim.SGD(model[2].parameters(), lr=0.1)
+        for step in range(6):
+            update(F.mse_loss(model[2](model[:2](x).detach()), y), optimizer)
+            encoder_optimizer.step()
+    """,
     "frozen by flag": """
         model[0].requires_grad_(False)
         for step in range(5):
@@ -332,7 +349,18 @@ def test_healthy_program_gets_one_line_and_the_same_weights(program, watched, na
 
 def test_the_line_says_why_some_parameters_stood_still(program, watched):
     result = watched(program(HEALTHY["frozen by flag"]))
-    assert result.report == "Healthy: 2 of 4 parameter tensors moved in 5 steps (2 frozen).\n"
+    assert result.report == "Healthy: 2 of 4 parameter tensors moved in 5 steps (frozen: model.0).\n"
+
+
+def test_an_attack_beside_an_idle_optimizer_is_no_fault(program, watched):
+    body = """
+        for step in range(4):
+            x = x.detach().requires_grad_()
+            model.zero_grad()
+            F.mse_loss(model(x), y).backward()
+            x = x + 0.1 * x.grad.sign()
+    """
+    assert watched(program(body)).report == "No fault found in 4 backward passes.\n"
 
 
 def test_a_warm_up_that_is_cut_short_is_no_fault(program, watched):

@@ -45,10 +45,13 @@ def _starved(evidence: Evidence) -> Iterator[Symptom]:
         starved = [entry for entry in trainable if _is_starved(entry) and (wholly or not entry.moved)]
         bits = sum({entry.bit for entry in starved})
         uses = {cut: use for cut, use in evidence.passes.feeds.items() if cut.origins & bits}
+        # A loss that is computed for this optimizer alone, as a generator's is, has to reach it.
+        own = {cut: use for cut, use in uses.items() if wholly and cut in (updates.own_cuts or ())}
+        uses = own or uses
         for trail in likeliest(use.trail for use in uses.values()):
             # `detach` and `no_grad` are how a part is frozen, or kept out of training until a later phase.
             deliberate = trail.culprit.kind.value >= Kind.GRADIENT.value
-            if (deliberate or wholly) and anything_learns and (deliberate or not evidence.ran_to_the_end):
+            if anything_learns and not own and (deliberate or (wholly and not evidence.ran_to_the_end)):
                 continue
             victims = _names(evidence, (entry for entry in starved if entry.bit & trail.cut.origins))
             yield cut_symptom(trail, f"no gradient reaches {victims}", (uses[trail.cut].sink, "backward stops short"))

@@ -17,7 +17,6 @@ class Accumulation(NamedTuple):
     guards: tuple[Location, ...]  # the loop and the conditions between it and the addition, outermost first
     addition: Location
     names: frozenset[str]  # the variables that the guards read
-    guard_text: str
 
 
 def accumulations(starts: Iterable[Location]) -> list[Accumulation]:
@@ -45,7 +44,7 @@ def _of_variable(source: Outline, name: str, stores: list[tuple[ast.AST, ast.exp
         if headers:
             names = frozenset(each.id for header in headers for each in ast.walk(header) if isinstance(each, ast.Name))
             guards = tuple(map(source.locate, headers))
-            yield Accumulation(source.locate(earlier[-1]), guards, source.locate(node), names, ast.unparse(headers[0]))
+            yield Accumulation(source.locate(earlier[-1]), guards, source.locate(node), names)
 
 
 def _headers(block: ast.AST, before_line: int) -> Iterator[ast.expr]:

@@ -66,6 +66,7 @@ class Modules:
             if entry not in self.hidden:
                 entry.name = entry.name or label + suffix + name[len(label) :]
             self.family[entry] = family
+            self.ledger.parameters.pop(entry, None)  # so that the report lists them in the model's order
             self.ledger.keep(entry)
         own = {id(tensor) for tensor in registered.values()}
         for prefix, module in root.named_modules(prefix=label):

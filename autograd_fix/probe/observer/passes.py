@@ -56,6 +56,8 @@ class Passes:
         self.count = 0
         self.last: Sink | None = None
         self.feeds: dict[Cut, Use] = {}
+        self.fed_lately: set[Cut] = set()  # by the passes that lead up to the next step
+        self.reached_an_input = False
         self.held: dict[Cut, Trail] = {}  # by the `.detach()` that a value met when it was cut already
         self.weights: set[Cut] = set()  # cuts whose value weighted, or was the target of, a live value
         self.dead_terms: dict[Cut, Use] = {}
@@ -79,7 +81,7 @@ class Passes:
         self.count += 1
         self.last = self.sink(at)
         if self._stepped:
-            self._undecided, self._stepped = [], False
+            self._undecided, self.fed_lately, self._stepped = [], set(), False
         return self.last
 
     def walk(self, roots: Sequence[torch.Tensor], round_: int, inputs: Any = None) -> list[tuple[Node, Place | None]]:
@@ -118,6 +120,7 @@ class Passes:
                 self.ledger.keep(entry)
             else:
                 passing.append(entry)
+        self.reached_an_input |= bool(passing)
         if len(passing) == len(leaves):
             self.dead_ends.update({entry.mark.place: None for entry in passing if entry.mark and entry.mark.place})
 
@@ -168,6 +171,7 @@ class Passes:
         return summands, others
 
     def _feed(self, trails: Trails, sink: Sink) -> None:
+        self.fed_lately.update(trails)
         for cut, trail in trails.items():
             if trail.held_by:
                 self.held[trail.held_by] = trail

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
 _ABSENT = object()
+is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling  # < 2.3
 
 
 class Patches:
@@ -23,7 +24,7 @@ class Patches:
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not self._undo:
+            if is_compiling() or not self._undo:
                 return original(*args, **kwargs)
             return around(original, *args, **kwargs)
 

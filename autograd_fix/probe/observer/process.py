@@ -117,7 +117,8 @@ def attach(orders: dict[str, Any]) -> None:
 
     _sessions.append(kind(orders))
     _current().start()
-    atexit.register(lambda: _current().finish())
+    # `last_value` is set even when the program has replaced `sys.excepthook`.
+    atexit.register(lambda: _current().finish(getattr(sys, "last_value", None)))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=begin_again)
 

@@ -18,7 +18,7 @@ from .failures import explain_backward, explain_crash
 from .ledger import Node
 from .measure import can_read, state
 from .passes import Sink
-from .patches import Patches, set_mode
+from .patches import Patches, is_compiling, set_mode
 from .places import Place, calling_frame, here, user_frames
 from .schedule import Schedule
 from .updates import Audit, Updates
@@ -57,6 +57,7 @@ class Session:
         self._backward_time = 0
         self._step: OpenStep | None = None
         self._updates: weakref.WeakKeyDictionary[Any, Updates] = weakref.WeakKeyDictionary()
+        self._steppers: set[Updates] = set()  # since the last backward pass
         self._made = 0
         self._explained: BaseException | None = None
 
@@ -122,6 +123,9 @@ class Session:
                     self.evidence.passes.walk(_roots(tensors), self._tracer.round)
             return original(*args, **kwargs)
         evidence, passes = self.evidence, self.evidence.passes
+        if len(self._steppers) == 1 and (only := next(iter(self._steppers))):
+            only.own_cuts = (only.own_cuts or set()) | passes.fed_lately
+        self._steppers.clear()
         sink = passes.begin(here())
         traced = self._tracing and self._window > 0
         self._inspecting = (sink.schedule.due() or traced) and can_read()
@@ -130,6 +134,11 @@ class Session:
         if self._inspecting:
             with self._guard:
                 self._inspect(_roots(tensors), sink, traced, kwargs.get("inputs"))
+        for updates in evidence.optimizers:
+            updates.saw_backward = True
+            if updates.leftover and can_read():
+                with self._guard:
+                    updates.check_leftover()
         self._in_backward = True
         try:
             result = original(*args, **kwargs)
@@ -148,7 +157,7 @@ class Session:
         evidence.failure, self._explained = [], None
         if not evidence.optimizers:
             self._tracer.next_round()
-        if self._inspecting and not evidence.steps:
+        if self._inspecting and (not evidence.steps or any(each.is_skipping for each in evidence.optimizers)):
             self.inspected()
         per_step = _LONGEST_ACCUMULATION if evidence.optimizers else 1
         if self.step_limit and not evidence.steps and passes.count >= self.step_limit * per_step:
@@ -165,8 +174,6 @@ class Session:
             passes.loss_was_finite = all(state(root) != "not finite" for root in roots)
             if not evidence.optimizers:
                 passes.decide_without_optimizer(roots)
-        for updates in evidence.optimizers:
-            updates.before_backward()
         evidence.look_at_parameters()
         if all(root.requires_grad for root in roots):
             sink.sizes.note(user_frames())
@@ -186,7 +193,7 @@ class Session:
             self._made += 1
             born = self.evidence.ledger.tick() if made_at else 0
             audited = self._made <= _MOST_OPTIMIZERS
-            updates = Updates(weakref.ref(optimizer), type(optimizer).__name__, made_at, born, audited)
+            updates = Updates(weakref.ref(optimizer), made_at, born, audited)
             self._updates[optimizer] = updates
             if audited:
                 self.evidence.optimizers.append(updates)
@@ -204,9 +211,9 @@ class Session:
         with self._guard:
             cleared = [self._record_of(owner)] if isinstance(owner, Optimizer) else self._holding(owner)
             for updates in cleared:
-                updates.leftover, updates.carrying = None, False
+                updates.note_clearing(self._backward_time)
                 if updates.steps < updates.schedule.first:
-                    updates.note_clearing(here(), self._backward_time)
+                    updates.cleared_at = here()
                 updates.cleared = self.evidence.ledger.tick()
         return original(owner, *args, **kwargs)
 
@@ -216,7 +223,7 @@ class Session:
         return [updates for updates in young if not entries.isdisjoint(updates.entries)]
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return
         frame = sys._getframe(1)
         if self._step and _is_running(self._step.frame, frame):
@@ -225,6 +232,9 @@ class Session:
         has_closure = any(map(callable, (*args[1:], *kwargs.values())))
         with self._guard:
             updates = self._record_of(optimizer)
+            updates.stepped, updates.discards = self.evidence.ledger.tick(), 0
+            if updates.audited:
+                self._steppers.add(updates)
             if (updates.schedule.due() or self._tracing) and updates.audited and can_read():
                 updates.step_at = here()
                 updates.cleared_late = updates.cleared > self._backward_time > 0 and not has_closure
@@ -235,7 +245,7 @@ class Session:
             set_mode(self._tracer, False)
 
     def _after_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if torch.compiler.is_compiling() or self._step is None or self._step.frame is not sys._getframe(1):
+        if is_compiling() or self._step is None or self._step.frame is not sys._getframe(1):
             return
         audit, self._step = self._step.audit, None
         self.evidence.steps += 1

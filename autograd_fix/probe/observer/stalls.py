@@ -16,6 +16,11 @@ def stalls(evidence: Evidence, explained: bool) -> Iterator[Symptom]:
     if not evidence.steps:
         yield from _never_stepped(evidence)
     for updates in evidence.optimizers:
+        if updates.is_skipping and (sink := evidence.passes.last):
+            message = f"the gradients are not finite, so every step after step {updates.steps:,} was skipped"
+            origin = evidence.passes.poisoned.at if evidence.passes.poisoned else None
+            steps = story((origin, "not finite"), (sink.at, "backward"))
+            yield Symptom("non-finite-gradient", (origin or sink.at).location, message, steps)
         if (at := updates.step_at) is None:
             continue
         if updates.poisoning:
@@ -52,10 +57,12 @@ def _stalled(evidence: Evidence, updates: Updates, at: Place, explained: bool) -
         steps = story((sink, "fills the gradients"), (cleared or updates.cleared_at, "clears them"), (at, "finds none"))
         return Symptom("step-order", (cleared or at).location, message, steps)
     # One idle optimizer among several is a later phase of training, or a part that is held still.
-    if others_learn or (lacks_gradient and explained):
+    has_own_loss = updates.own_cuts is not None and updates.outcome is not Outcome.ZERO_GRADIENT
+    if (others_learn and not has_own_loss) or (lacks_gradient and explained):
         return None
     if updates.outcome is Outcome.NO_GRADIENT:
-        return _without_gradient(evidence, updates, at, f"{names} {when}")
+        symptom = _without_gradient(evidence, updates, at, f"{names} {when}")
+        return symptom if symptom.rule == "stale-optimizer" or not others_learn else None
     if updates.streak < 2 and not evidence.ran_to_the_end:
         return None
     if updates.outcome is Outcome.ZERO_GRADIENT:
@@ -121,10 +128,11 @@ def _never_stepped(evidence: Evidence) -> Iterator[Symptom]:
     for updates in evidence.optimizers:
         entries = [entry for entry in updates.entries if entry.reached]
         still = all(entry.compared and not entry.moved for entry in entries)
-        # A GradScaler skips its first steps while it finds its scale, and an accumulation window may be long.
-        if sink and entries and still and (updates.discards >= 2 or (evidence.ran_to_the_end and sink.worked >= 2)):
-            if "not finite" in {found for entry in entries for found in entry.gradients}:
-                continue
+        # An accumulation window may be long, so gradients must have been thrown away, or the program be over.
+        wasted = updates.discards >= 2 or (evidence.ran_to_the_end and evidence.passes.count >= 2)
+        # A GradScaler skips its first steps, and an attack or a saliency map wants the gradient of an input.
+        excused = updates.overflows or evidence.passes.reached_an_input
+        if sink and entries and still and wasted and not excused:
             names = describe(entries, evidence.ledger.parameters)
             message = f"backward ran {evidence.passes.count:,} times, but no optimizer stepped, so {names} never moved"
             steps = story((updates.made_at, "never steps"), (sink.at, "fills the gradients"))

@@ -14,6 +14,7 @@ from .escapes import Escapes, callee, is_foreign
 from .guard import Guard
 from .ledger import Ledger, Node, grad_fn, node_mark, parents
 from .measure import can_read, state
+from .patches import is_compiling
 from .places import Location, Place, calling_frame, here, is_users, user_stack
 from .syntax import no_grad_block
 
@@ -61,7 +62,7 @@ class Tracer(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling() or self.patience <= 0 or not (name := operations.name_of(func)):
+        if is_compiling() or self.patience <= 0 or not (name := operations.name_of(func)):
             return func(*args, **kwargs)
         self.patience -= 1
         operands = None

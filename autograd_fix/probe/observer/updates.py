@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from .cuts import Cut
 from .ledger import Entry, Ledger
 from .measure import Fingerprint, state
 from .passes import Change
@@ -17,6 +18,7 @@ from .schedule import Schedule
 
 # A half-precision tensor counts as stuck when a step changes less than this share of its values.
 _STUCK_SHARE = 0.05
+_MOST_SKIPS = 32
 
 
 class Outcome(Enum):
@@ -42,7 +44,6 @@ class Updates:
     """The record of one optimizer."""
 
     reference: weakref.ref[Any]
-    kind: str
     made_at: Place | None
     born: int
     audited: bool
@@ -52,7 +53,11 @@ class Updates:
     step_at: Place | None = None
     cleared_at: Place | None = None
     cleared: int = 0  # on the ledger's clock
-    discards: int = 0  # calls of `zero_grad` that threw gradients away before any step
+    stepped: int = 0  # likewise
+    discards: int = 0  # gradients that `zero_grad` threw away since the last step
+    overflows: bool = False  # they were not finite
+    # The cuts in losses after which no other optimizer stepped. None if there was no such loss.
+    own_cuts: set[Cut] | None = None
     cleared_late: bool = False  # between backward and the latest inspected step
     outcome: Outcome | None = None  # of the latest inspected steps
     streak: int = 0  # how many of them in a row
@@ -89,21 +94,30 @@ class Updates:
                 held.append((entry, tensor, None if rate is None else float(rate)))
         return held
 
-    def note_clearing(self, at: Place, last_backward: int) -> None:
-        if not self.steps and last_backward > self.cleared:
+    def note_clearing(self, last_backward: int) -> None:
+        self.leftover, self.carrying = None, False
+        if last_backward > max(self.cleared, self.stepped):
             self.discards += 1
-            for entry in self.entries:
-                if (tensor := entry.tensor) is not None and tensor.grad is not None and self.discards <= 64:
-                    entry.gradients.add(state(tensor.grad))
-        self.cleared_at = at
+            if self.discards == _MOST_SKIPS or (self.discards < 3 and not self.steps):
+                tensors = (tensor for entry in self.entries if (tensor := entry.tensor) is not None)
+                self.overflows = any(state(tensor.grad) == "not finite" for tensor in tensors)
 
-    def before_backward(self) -> None:
-        self.saw_backward = True
+    @property
+    def is_skipping(self) -> bool:
+        """For longer than a GradScaler takes to find its scale."""
+        return self.overflows and self.discards >= _MOST_SKIPS
+
+    def check_leftover(self) -> None:
+        """Before a backward pass: is the gradient that the last step applied still there?"""
         if self.leftover:
             entry, was = self.leftover
             gradient = None if entry.tensor is None else entry.tensor.grad
-            self.carrying = gradient is not None and was.share_changed(Fingerprint(gradient)) == 0
-            self.leftover = None
+            if gradient is None or state(gradient) == "zero":
+                self.carrying = False
+            elif not self.carrying:
+                self.carrying = was.share_changed(Fingerprint(gradient)) == 0
+            if not self.carrying:
+                self.leftover = None
 
 
 class Audit:
@@ -172,7 +186,7 @@ class Audit:
 
     def _note_leftover(self) -> None:
         updates = self.updates
-        if updates.steps > 1 and updates.steps <= updates.schedule.first:
+        if 1 < updates.steps <= updates.schedule.first:
             updates.carried_steps += updates.carrying
             updates.fresh_steps += not updates.carrying
         updates.carrying, updates.leftover = False, None

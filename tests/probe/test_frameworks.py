@@ -1,0 +1,62 @@
+"""Real Lightning, Hugging Face and DistributedDataParallel runs. Each program has one line marked `# fault`."""
+
+import importlib.util
+import json
+import os
+import runpy
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore")]
+
+PROGRAMS = Path(__file__).parents[2] / "fixtures/probe"
+
+
+def needs(*packages):
+    missing = [name for name in packages if importlib.util.find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"{', '.join(missing)} is not installed")
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        pytest.param("lightning_run.py", "item-in-loss", marks=needs("lightning")),
+        pytest.param("trainer_run.py", "rewrapped-tensor", marks=needs("transformers", "accelerate")),
+    ],
+)
+def test_framework(watched, tmp_path, monkeypatch, name, rule):
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(sys, "argv", [name])
+    path = Path(shutil.copy(PROGRAMS / name, tmp_path))
+    unwatched = runpy.run_path(str(path), run_name="__main__")["trained"]
+    healthy = watched(path)
+    assert healthy.report.splitlines()[-1].startswith("Healthy: "), healthy.report
+    assert all(map(torch.equal, unwatched.parameters(), healthy.variables["trained"].parameters()))
+
+    monkeypatch.setattr(sys, "argv", [name, "--faulty"])
+    faulty = watched(path, steps=5)
+    assert (faulty.causes, faulty.error) == ([(rule, "fault")], None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_processes_of_which_only_the_second_has_the_fault(cli, tmp_path):
+    shutil.copy(PROGRAMS / "ddp_run.py", tmp_path)
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-port", port]
+    loopback = ["--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1"]
+    options = ["--steps", 5, "--output-format", "json"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = cli("doctor", *options, "--", *torchrun, *loopback, "ddp_run.py", "--faulty", env=environment)
+    report = json.loads(done.stdout)
+    assert [(each["rule"], each["line"]) for each in report["findings"]] == [("item-in-loss", 17)]
+    assert (report["run"]["processes"], report["run"]["steps"], report["errors"]) == (2, 5, [])
+    assert "a check was skipped" not in done.stderr
