@@ -23,7 +23,7 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
     for optimizer, steps in by_optimizer.items():
         step = _uncleared(trace, steps) if not _may_be_cleared_elsewhere(trace, optimizer) else None
         if step:
-            previous = next(reversed(timeline.between(trace.all(Op.STEP), None, step)), None)
+            previous = timeline.last_before(trace.all(Op.STEP), step)
             backwards = timeline.between(timeline.backward_calls(trace), previous, step)
             backwards = backwards or timeline.between(timeline.backward_calls(trace), None, step)[-1:]
             yield Diagnosis(
@@ -41,45 +41,32 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
 
 
 def _uncleared(trace: Trace, steps: list[Value]) -> Value | None:
-    backwards = timeline.backward_calls(trace)
-    clearings = [call for call in trace.all(Op.ZERO_GRAD) if timeline.may_clear(trace, call, steps[0].inputs[0])]
+    first, backwards = steps[0], timeline.backward_calls(trace)
+    clearings = [call for call in trace.all(Op.ZERO_GRAD) if timeline.may_clear(trace, call, first.inputs[0])]
+    # A clearing anywhere in a loop may depend on a count that two passes do not reach.
+    cleared_loops = {loop.node for call in clearings for loop in call.block.loops()}
     for earlier, step in pairwise(steps):
-        filled = timeline.between(backwards, None, earlier)
-        if filled and timeline.crossed_loop(earlier, step) and timeline.between(backwards, earlier, step):
-            start = timeline.crossed_loop(earlier, step)
-            # A clearing anywhere in the loop may be conditional on a count that two passes do not reach.
-            if not any(start and start.node in [loop.node for loop in call.block.loops()] for call in clearings):
-                return step
-    # A step function with no loop in sight is called again and again all the same.
-    only = steps[0]
-    is_kept = only.inputs[0].identity.frame is not only.frame or only.inputs[0].identity.op is Op.OUTSIDE
-    is_a_library = only.inputs[0].identity.op is Op.OUTSIDE and trace.project.workspace.is_file(
-        only.module.path.parent / "__init__.py"
-    )
-    if _closure(only):  # it is called several times in one step
-        inside = [
-            call
-            for call in (*backwards, *clearings)
-            if any(frame.node is _closure(only) for frame in call.frame.stack())
-        ]
-        return (
-            only
-            if inside
-            and all(call.op is Op.BACKWARD for call in inside)
-            and (only.inputs[0].identity.name == "LBFGS" or not clearings)
-            else None
-        )
-    if (
-        len(steps) == 1
-        and not is_a_library
-        and is_kept
-        and not clearings
-        and timeline.between(backwards, None, only)
-        and only.frame.enclosing
-    ):
-        nearby = [only.module.path, *trace.project.importers(only.module.path)]
-        return None if any("zero_grad" in trace.project.text(path) for path in nearby) else only
-    return None
+        loop = timeline.crossed_loop(earlier, step)
+        adds_up = timeline.last_before(backwards, earlier) and timeline.between(backwards, earlier, step)
+        if loop and adds_up and loop.node not in cleared_loops:
+            return step
+    if closure := _closure(first):
+        inside = {
+            call.op for call in (*backwards, *clearings) if closure in [frame.node for frame in call.frame.stack()]
+        }
+        is_repeated = first.inputs[0].identity.name == "LBFGS" or not clearings  # LBFGS calls it many times a step
+        return first if inside == {Op.BACKWARD} and is_repeated else None
+    is_alone = len(steps) == 1 and not clearings and timeline.last_before(backwards, first)
+    return first if is_alone and _is_a_step_function(trace, first) else None
+
+
+def _is_a_step_function(trace: Trace, step: Value) -> bool:
+    """With no loop in sight, a function that is lent an optimizer is called again and again all the same."""
+    optimizer, project, path = step.inputs[0].identity, trace.project, step.module.path
+    if optimizer.op is Op.OUTSIDE and project.workspace.is_file(path.parent / "__init__.py"):
+        return False  # a library leaves the clearing to its users
+    is_lent = step.frame.enclosing and (optimizer.op is Op.OUTSIDE or optimizer.frame is not step.frame)
+    return bool(is_lent) and not any("zero_grad" in project.text(other) for other in (path, *project.importers(path)))
 
 
 def _closure(step: Value) -> object:

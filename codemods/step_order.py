@@ -20,12 +20,7 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
     backwards = timeline.backward_calls(trace)
     # The last pass of a loop shows its steady state.
     for step in {step.node: step for step in trace.all(Op.STEP) if len(step.inputs) == 1}.values():
-        own = [
-            call
-            for call in trace.all(Op.ZERO_GRAD)
-            if timeline.surely_clears(trace, call, step.inputs[0]) and not timeline.conditions(call, step)
-        ]
-        clearing = next(reversed(timeline.between(own, None, step)), None)
+        clearing = timeline.last_before(trace.all(Op.ZERO_GRAD), step, partial(_always_clears, trace, step))
         if clearing is None or timeline.between(backwards, clearing, step):
             continue
         loop = timeline.current_pass(step)
@@ -55,6 +50,10 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
             story = [(step, "applies nothing"), (later[0], "comes too late")]
             repair = Repair("Step after backward", partial(_move_step, step, later[0]))
             yield Diagnosis(step, message, Tier.SAFE, Oracle.UPDATE, [step], later[:1], story, [repair])
+
+
+def _always_clears(trace: Trace, step: Value, call: Value) -> bool:
+    return timeline.surely_clears(trace, call, step.inputs[0]) and not timeline.conditions(call, step)
 
 
 def _move_clearing(clearing: Value, backwards: list[Value], step: Value, patch: Patch) -> None:

@@ -7,7 +7,6 @@ from enum import IntEnum
 
 from autograd_fix.analysis import containers, facts, naming
 from autograd_fix.analysis.liveness import Liveness, is_loss_call
-from autograd_fix.analysis.trace import reachable
 from autograd_fix.analysis.values import Grad, Kind, Op, Value
 
 CARRIERS = (Op.READ, Op.BIND, Op.MERGE, Op.PACK, Op.FLAG, Op.GATHER)
@@ -57,6 +56,11 @@ def is_additive(value: Value) -> bool:
     return value.op in CARRIERS or (value.op is Op.MATH and (value.name in SUMS or value.name in LINEAR))
 
 
+def _keeps_terms(value: Value, is_a_term: bool) -> bool:
+    """Whether the operands of a term of the loss are terms too."""
+    return is_a_term and (value.op is Op.CUT or is_additive(value) or value.name in PRODUCTS)
+
+
 class Reviver:
     def __init__(self, liveness: Liveness, trained: set[Value], *, lenient: bool) -> None:
         self._liveness = liveness
@@ -65,12 +69,16 @@ class Reviver:
         self._known: dict[tuple[Value, bool], Revival | None] = {}
 
     def revive(self, value: Value, *, as_term: bool = True) -> Revival | None:
-        # Oldest first, so that a long chain never nests calls.
-        dead = reachable([value], lambda at: () if (at, as_term) in self._known else self._dead_inputs(at))
-        for at in sorted(dead, key=lambda at: at.time):
-            for mode in (False, True):
-                if (at, mode) not in self._known:
-                    self._known[at, mode] = self._step(at, mode)
+        needed = {(value, as_term): None}
+        pending = list(needed)
+        while pending:
+            at, mode = pending.pop()
+            keys = [(source, _keeps_terms(at, mode)) for source in self._dead_inputs(at)]
+            pending += [key for key in keys if key not in needed and key not in self._known]
+            needed.update(dict.fromkeys(keys))
+        for key in sorted(needed, key=lambda key: key[0].time):  # oldest first, so that a long chain never nests calls
+            if key not in self._known:
+                self._known[key] = self._step(*key)
         return self._known[value, as_term]
 
     def _dead_inputs(self, value: Value) -> list[Value]:
@@ -86,7 +94,7 @@ class Reviver:
             return self._discrete(value)
         if value.op is Op.CALL and value.ref is None and not self._lenient:
             return None  # what code out of sight does with a value is not ours to judge
-        keeps_terms = as_term and (is_additive(value) or value.name in PRODUCTS)
+        keeps_terms = _keeps_terms(value, as_term)
         options = [part for source in self._dead_inputs(value) if (part := self._known[source, keeps_terms])]
         if value.block.grad_off and value.op in (Op.MATH, Op.CALL) and any(map(self._liveness.is_live, value.flows)):
             parts = [part for part in options if part.cause is Cause.NO_GRAD and not is_loss_call(value)]
@@ -138,6 +146,8 @@ class Reviver:
             return []
         if value.name in ("div", "divide") and options[0].value is value.flows[0] and options[0].cause <= Cause.DETACH:
             return options[:1]
+        if len(options) == 1:
+            return options
         ranks = [self._rank(option) for option in options]
         return [option for option, rank in zip(options, ranks, strict=True) if rank == min(ranks)]
 

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from operator import attrgetter
 
 from autograd_fix.analysis import naming, optimizers, training
 from autograd_fix.analysis.trace import Trace, history_of
 from autograd_fix.analysis.values import Block, Frame, Kind, Op, Value
 
+_TIME = attrgetter("time")
+
 
 def backward_calls(trace: Trace) -> list[Value]:
     """The calls that fill `.grad`, which `autograd.grad` does not."""
+    return trace.shared(_backward_calls)
+
+
+def _backward_calls(trace: Trace) -> list[Value]:
     return [call for call in trace.all(Op.BACKWARD) if call.name != "grad"]
 
 
 def between(events: list[Value], start: Value | None, end: Value) -> list[Value]:
     """The events that can happen after `start` and before `end`."""
-    return [
-        event
-        for event in events
-        if (start is None or start.time < event.time) and event.time < end.time and not exclusive(event, end)
-    ]
+    first = bisect_right(events, start.time, key=_TIME) if start else 0
+    return [event for event in events[first : bisect_left(events, end.time, key=_TIME)] if not exclusive(event, end)]
+
+
+def last_before(events: list[Value], end: Value, test: Callable[[Value], bool] = bool) -> Value | None:
+    earlier = (events[index] for index in reversed(range(bisect_left(events, end.time, key=_TIME))))
+    return next((event for event in earlier if not exclusive(event, end) and test(event)), None)
 
 
 def exclusive(first: Value, second: Value) -> bool:
