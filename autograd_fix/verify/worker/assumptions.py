@@ -7,6 +7,7 @@ from typing import Any
 
 from .outline import DEFINITIONS, IMPORTS
 from .parallel import has_several_gpus
+from .request import Scope
 from .run import Run
 from .trial import Trial
 
@@ -45,7 +46,9 @@ def _ranges(run: Run) -> dict[str, list[tuple[int, int]]]:
     for each in run.covered:
         if (each.path, each.scope) in run.task.watched and not isinstance(each.node, (*IMPORTS, *DEFINITIONS)):
             last = each.node.lineno if each.children else each.region.end[0]
-            lines.setdefault((each.path, each.scope), []).extend([each.node.lineno, last])
+            window = run.task.window(Scope(each.path, each.scope)) if run.setting.narrow else None
+            if window is None or window[0] <= each.node.lineno <= window[1]:
+                lines.setdefault((each.path, each.scope), []).extend([each.node.lineno, last])
     ranges: dict[str, list[tuple[int, int]]] = {}
     for (path, _), numbers in lines.items():
         ranges.setdefault(path, []).append((min(numbers), max(numbers)))
