@@ -121,7 +121,7 @@ def fit(x, y, steps=10):
 """,
     find=find,
     triggers=(
-        Trigger((r"\.(?:weight|bias)(?:\[.*\] *[-+*/]?= | [-+*/]= |\.[a-z]+_\()",), "__init__"),
+        Trigger((r"\.(?:weight|bias)\w*(?:\[.*\] *= |(?:\[.*\])?(?: [-+*/]= |\.[a-z]+_\())",), "__init__"),
         Trigger((r"\.grad\b", r"[-+]= .*\.grad\b", r"parameters\(\)")),
     ),
 )

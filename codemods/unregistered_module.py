@@ -144,5 +144,8 @@ class Stack(nn.Module):
         return x
 """,
     find=find,
-    triggers=(Trigger((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"super\(", r"[\[(.:] ?[A-Z]\w+\("), "__init__"),),
+    triggers=(
+        Trigger((r"\.append\(", r"\A(?!(?s:.*)(?:ModuleList|Sequential))", r"\.append\([\w.]*[A-Z]"), "__init__"),
+        Trigger((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"super\(", r"[\[(.:] ?[A-Z]\w+\("), "__init__"),
+    ),
 )

@@ -229,7 +229,14 @@ class _Finder:
         is_flagged = wrap.leaf or any(user.op is Op.FLAG and user.ref is True for user in self.trace.consumers(wrap))
         orphans = sources - trained
         if not orphans:
-            return bool(sources) and is_flagged and not is_explicit
+            # The same loss trains the source by another path, so its output was hardly meant to reach a model cut.
+            is_an_input = any(user.op is Op.CALL and user.ref is not None for user in self.trace.consumers(wrap))
+            is_shared = (
+                is_an_input
+                and wrap.inputs[0].kind is not Kind.ARRAY
+                and sources <= self.liveness.sources(path.sink.loss)
+            )
+            return bool(sources) and not is_explicit and (is_flagged or (is_shared and path.sink.at.op is Op.BACKWARD))
         if is_explicit and not is_flagged:
             path.cause = Cause.DETACH if any(cut.name in facts.DELIBERATE_CUTS for cut in path.cuts) else path.cause
         steps = [step for step in self.trace.all(Op.STEP) if step.time > path.sink.time]

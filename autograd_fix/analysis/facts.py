@@ -73,6 +73,7 @@ LAYERS_WITHOUT_WEIGHTS = _names("""
     AdaptiveAvgPool3d AdaptiveMaxPool1d AdaptiveMaxPool2d ZeroPad2d ReflectionPad2d ReplicationPad2d ConstantPad2d
     CosineSimilarity PairwiseDistance Unfold Fold
 """)
+RECURRENT_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 LAYER_LISTS = _names("ModuleList ParameterList")
 LAYER_DICTS = _names("ModuleDict ParameterDict")
 WRAPPERS = _names("DataParallel DistributedDataParallel")

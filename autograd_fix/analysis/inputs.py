@@ -36,7 +36,11 @@ def lost_inputs(trace: Trace) -> list[LostInput]:
         tensor = read.inputs[0]
         if tensor.leaf:
             was_leaf[read.node] = read
-        if tensor.identity in retained or not _is_used(trace, read) or leaves.is_optimised(trace, tensor):
+        if (
+            any(option.identity in retained for option in (tensor, *tensor.alternatives()))
+            or not _is_used(trace, read)
+            or leaves.is_optimised(trace, tensor)
+        ):
             continue
         backwards = timeline.between(timeline.backward_calls(trace), None, read)[-1:]
         change = (

@@ -147,7 +147,7 @@ def _unseen_attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) ->
     value = names.outside(tracer, node, name, (owner,))
     if owner.is_live:
         value.flows, value.grad = (owner,), owner.grad
-    elif name in ("weight", "bias") and layers.is_model(owner):
+    elif layers.is_model(owner) and (name in ("weight", "bias") or name.startswith(facts.RECURRENT_WEIGHTS)):
         value.kind, value.grad, value.leaf = Kind.TENSOR, Grad.LIVE, True
         value.flows = (layers.weights(tracer, owner),)
     elif owner.grad is Grad.DATA and not (naming.is_loss(name) or naming.is_prediction(name)):

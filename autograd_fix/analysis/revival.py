@@ -125,7 +125,7 @@ class Reviver:
         is_evident = value.name == "item" and as_term and level >= Grad.DATA and operand.kind is not Kind.ARRAY
         is_computed = operand.base.op in (Op.MATH, Op.PACK) and level is Grad.DATA
         is_evident = is_evident or (self._lenient and as_term and value.leaf and is_computed)
-        is_evident = is_evident or (level is Grad.UNKNOWN and (self._lenient or naming.is_loss(operand.label)))
+        is_evident = is_evident or (level is Grad.UNKNOWN and (self._lenient or _is_named_a_loss(operand)))
         return Revival(value, [], own, starts=True) if level >= Grad.MAYBE or is_evident else None
 
     def _discrete(self, value: Value) -> Revival | None:
@@ -169,6 +169,10 @@ class Reviver:
         models = [lost for cut in option.first_cuts() for lost in lost_at(cut) if lost.op is Op.WEIGHTS]
         names = [model.name for model in models] or [source.label for source in self._sources(option)]
         return bool(names) and all(map(naming.is_held_fixed, names))
+
+
+def _is_named_a_loss(value: Value) -> bool:
+    return any(naming.is_loss(part.label) for part in (value, *containers.items_of(value)))
 
 
 def _only_detaches(revival: Revival) -> bool:

@@ -50,6 +50,10 @@ def assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
         container, index = tracer.evaluate(target.value), tracer.evaluate(target.slice)
         if container.kind in CONTAINERS:
             containers.put(tracer, container, index.constant, tracer.handed_on(Op.BIND, value, target), target)
+        elif container.kind is Kind.LAYER or (
+            value.kind in (Kind.LAYER, Kind.OBJECT) and container.kind < Kind.FUNCTION
+        ):
+            tracer.effect(Op.STORE, target, "", Arguments([container, value]))  # a layer of a `Sequential`
         elif container.kind < Kind.FUNCTION:
             if container.kind is Kind.ARRAY and value.is_live:  # an array only takes the numbers
                 value = tensors.cut(tracer, value.node, "implicit", Arguments([value]), Kind.ARRAY, "numpy")

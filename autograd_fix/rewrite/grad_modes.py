@@ -32,9 +32,10 @@ def _statements_off_the_path(trace: Trace, block: Block, node: ast.With, region:
     """The statements that have to stay: they write in place, or run a model whose result is not on the path."""
     on_path = {value.node for value in region}
     staying: set[ast.stmt] = set()
+    reporting: set[ast.stmt] = set()
     moving: set[ast.stmt] = set()
     for value in trace.values:
-        if value.block.grad_off is block and value.op in (Op.MATH, Op.CALL):
+        if value.block.grad_off is block and value.op in (Op.MATH, Op.CALL, Op.DISCRETE):
             frames = value.frame.stack()
             at = value.node if value.frame is block.frame else frames[frames.index(block.frame) + 1].call
             statement = next(
@@ -42,13 +43,13 @@ def _statements_off_the_path(trace: Trace, block: Block, node: ast.With, region:
             )
             if isinstance(statement, ast.stmt) and value.node in on_path:
                 moving.add(statement)
-            elif isinstance(statement, ast.stmt) and any(source.is_live for source in value.flows):
-                staying.add(statement)
+            elif isinstance(statement, ast.stmt) and any(source.is_live for source in value.flows or value.inputs):
+                (staying if value.op is Op.CALL or value.in_place else reporting).add(statement)
     if staying & moving:
         raise NoRepair(
             "one statement in the block computes both the loss and something that should stay without a graph"
         )
-    return [statement for statement in node.body if statement in staying]
+    return [statement for statement in node.body if statement in staying | (reporting - moving)]
 
 
 def _leave_block(editor: Editor, node: ast.With, staying: list[ast.stmt]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import containers, timeline
-from autograd_fix.analysis.diagnosis import NoRepair, Site
+from autograd_fix.analysis.diagnosis import NoRepair
 from autograd_fix.analysis.modules import FunctionNode
 from autograd_fix.analysis.names import BUILTINS
 from autograd_fix.analysis.replicas import SilentHook
@@ -26,10 +26,10 @@ class HookMove:
 
     def __init__(self, patch: Patch, trace: Trace, hooks: Sequence[SilentHook]) -> None:
         self._trace, self._hooks, self._call = trace, hooks, hooks[0].gathered
-        self._forward = Forward(trace, hooks)
+        self._forward = Forward(patch, trace, hooks)
         self._moved = HookStatements(trace, hooks)
         self._caller = patch.at(self._call)
-        self._model = patch.at(Site(self._forward.frame.module, self._forward.frame.node))
+        self._model = self._forward.editor
 
     def write(self) -> None:
         inside = {text: self._forward.name_of(reads[0]) for text, reads in self._moved.outputs.items()}
@@ -37,7 +37,7 @@ class HookMove:
         if retained or not self._is_self_contained():
             self._pass_as_callback(inside, retained)
         else:
-            self._forward.insert(self._model, self._moved.lines(inside))
+            self._forward.insert(self._moved.lines(inside))
         self._moved.remove(self._caller)
 
     def _is_self_contained(self) -> bool:
@@ -75,7 +75,7 @@ class HookMove:
         step, header = caller.indent_step(call.statement), f"def {callback}({', '.join(names.values())}):"
         caller.insert_before(call.statement, [header, *(step + line for line in body), ""])
         caller.replace(call.node, syntax.rewrite_call(caller.text(call.node), keywords={callback: callback}))
-        self._forward.insert(self._model, [f"{callback}({', '.join(inside.values())})"], f"{callback} is not None")
+        self._forward.insert([f"{callback}({', '.join(inside.values())})"], f"{callback} is not None")
         self._model.add_parameter(forward, f"{callback}=None")
 
     def _copy_gradients_out(self, backward: Value, kept: str, outputs: str) -> None:

@@ -84,6 +84,8 @@ def _changed(
     stops: set[Value] = set()
     for value in trace.values:
         is_fed = any(source in changed and source not in stops for source in value.inputs)
+        if value.op is Op.CUT and value not in region and value.kind is Kind.TENSOR and _stays_as_it_is(value):
+            continue
         if value in region or (value.node in cuts and _role(value) in on_path and value.op not in (Op.READ, Op.BIND)):
             changed[value] = None
         elif not is_fed:
@@ -98,6 +100,12 @@ def _changed(
             if value.kind not in CONTAINERS or _escapes(trace, value, on_path):
                 stops.add(value)
     return changed
+
+
+def _stays_as_it_is(cut: Value) -> bool:
+    """Another run of a removed re-wrap, on a tensor that has no graph to bring back."""
+    operand = cut.inputs[0]
+    return operand.kind in (Kind.TENSOR, Kind.UNKNOWN) and not (operand.is_live or operand.severed or cut.leaf)
 
 
 def _is_wrappable(read: Value) -> bool:
