@@ -165,6 +165,9 @@ def _instance_attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) 
     if tracer.deep and name not in instance.filled and _is_blank(tracer, tracer.store.get(key)):
         instance.filled.add(name)
         _run_writers(tracer, owner, name, node)
+        is_a_placeholder = key in tracer.store and tracer.store[key].constant in (0, None)
+        if is_a_placeholder and _is_set_by_a_hook(instance.of, name):
+            tracer.store[key] = names.outside(tracer, node, name, (owner,))
     if stored := tracer.store.get(key):
         return tracer.handed_on(Op.READ, stored, node, name)
     return _class_attribute(tracer, instance.of, owner, name, node) or _unseen_attribute(tracer, owner, name, node)
@@ -193,6 +196,11 @@ def _is_blank(tracer: Tracer, stored: Value | None) -> bool:
         return True
     made = tracer.latest(stored).base
     return made.frame.name == "__init__" and (made.op is Op.CONSTANT or (made.op is Op.PACK and not made.inputs))
+
+
+def _is_set_by_a_hook(of: Class, name: str) -> bool:
+    text = of.enclosing.module.lines_of(of.node)
+    return "_hook(" in text and len(re.findall(rf"\.{name} = ", text)) > 1
 
 
 def _run_writers(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> None:

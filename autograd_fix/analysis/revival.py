@@ -121,12 +121,18 @@ class Reviver:
             is_forced = value.name in ("numpy", "item", "tolist", "float", "array") and _only_detaches(inner)
             is_forced = is_forced or (value.leaf and operand.base.name == "data" and inner.starts)
             return Revival(value, [inner], Cause.ACCIDENT if is_forced else max(own, inner.cause))
+        return Revival(value, [], own, starts=True) if self._had_a_graph(value, level, as_term) else None
+
+    def _had_a_graph(self, cut: Value, level: Grad, as_term: bool) -> bool:
+        operand = cut.inputs[0]
+        if level >= Grad.MAYBE or not level or operand.kind is Kind.ARRAY:
+            return level >= Grad.MAYBE
         # Whatever has `.item()` is a tensor, and only a tensor with a graph is worth adding to a loss.
-        is_evident = value.name == "item" and as_term and level >= Grad.DATA and operand.kind is not Kind.ARRAY
-        is_computed = operand.base.op in (Op.MATH, Op.PACK) and level is Grad.DATA
-        is_evident = is_evident or (self._lenient and as_term and value.leaf and is_computed)
-        is_evident = is_evident or (level is Grad.UNKNOWN and (self._lenient or _is_named_a_loss(operand)))
-        return Revival(value, [], own, starts=True) if level >= Grad.MAYBE or is_evident else None
+        if as_term and (cut.name == "item" or (self._lenient and cut.leaf and operand.base.op in (Op.MATH, Op.PACK))):
+            return True
+        return level is Grad.UNKNOWN and (
+            _is_named_a_loss(operand) or (self._lenient and not naming.is_data(operand.label))
+        )
 
     def _discrete(self, value: Value) -> Revival | None:
         if any(map(self._liveness.is_live, value.inputs)):

@@ -73,7 +73,8 @@ class Conversions:
         return syntax.atom(text) + suffix if suffix else text
 
     def _is_overwritten(self, cut: Value) -> bool:
-        return any(value.in_place and value.op is Op.MATH and value.identity is cut for value in self._region)
+        writes = (value for value in self._region if value.in_place and value.op is Op.MATH and value.identity is cut)
+        return any(not isinstance(write.node, ast.AugAssign) for write in writes)  # `+=` is rewritten instead
 
     def _cast(self, editor: Editor, cut: Value) -> str:
         dtype = cut.args.named.get("dtype")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from autograd_fix.analysis import facts
 from autograd_fix.analysis.diagnosis import NoRepair, Site, quote
 from autograd_fix.analysis.modules import last_name
+from autograd_fix.analysis.trace import TRANSPARENT, reachable
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
 from autograd_fix.rewrite import syntax, twins
 from autograd_fix.rewrite.conversions import has_no_dimensions, stacked
@@ -83,16 +84,20 @@ class Porter:
     def _may_stay_in_place(self, value: Value) -> bool:
         """On a tensor `+=` overwrites: the total must be its own, and must have room for the term's shape."""
         total, term = value.inputs[:2]
-        if value.name not in ("add", "sub") and not (term.scalar and not term.severed) and term.is_live | term.severed:
-            return False
-        made = total.alternatives()
-        is_own = all(
-            option.op in (Op.CONSTANT, Op.FRESH) or (option.op is Op.MATH and option.name in ("add", "sub"))
-            for option in made
+        if value.name not in ("add", "sub") and (term.is_live or term.severed):
+            return False  # a product's backward needs the old total
+        origins = reachable(
+            [total],
+            lambda at: at.inputs[:1] if at.op is Op.CUT and at.severed else at.flows if at.op in TRANSPARENT else (),
         )
-        is_flagged = any(option.op is Op.CUT and not option.severed and not option.leaf for option in made)
-        starts_as_number = all(option.op is Op.CONSTANT or option.node is value.node for option in made)
-        return (is_own or is_flagged) and (starts_as_number or has_no_dimensions(term) or not term.severed)
+        if any(at.op is Op.READ and at.label != total.label for at in origins):
+            return False  # another name holds the same tensor
+        made = [at for at in origins if at.op not in TRANSPARENT and not (at.op is Op.CUT and at.severed)]
+        is_own = all(
+            at.name in ("add", "sub") or (at.op in (Op.CONSTANT, Op.FRESH, Op.CUT) and not at.leaf) for at in made
+        )
+        starts_as_number = all(at.op is Op.CONSTANT or at.node is value.node for at in made)
+        return is_own and (starts_as_number or has_no_dimensions(term) or not term.severed)
 
     def _builtin(self, editor: Editor, value: Value) -> None:
         # `max(0, x)` returns the plain number when that one wins, and a number cannot be backpropagated.
