@@ -71,7 +71,7 @@ function mockPythonExtension(interpreter) {
  * Calls `use(page, project)` with an editor on a new folder that holds `files`.
  * `onPath: false` hides `autograd-fix` from PATH, and `selected` is the Python extension's interpreter.
  */
-export async function withEditor({ files, settings = {}, trusted = true, onPath = true, selected }, use) {
+export async function withEditor({ files, settings = {}, trusted = true, onPath = true, selected, scale = 1 }, use) {
   const home = fs.mkdtempSync(path.join(os.tmpdir(), "autograd-fix-editor-"));
   const project = path.join(home, "project");
   write(project, files);
@@ -107,12 +107,12 @@ export async function withEditor({ files, settings = {}, trusted = true, onPath 
     });
     const address = await listeningAddress(server);
     browser = await chromium.launch({ executablePath: which("chromium"), args: OFFLINE_BROWSER });
-    const page = await browser.newPage({ viewport: { width: 1100, height: 680 }, deviceScaleFactor: 1.5 });
+    const page = await browser.newPage({ viewport: { width: 1100, height: 680 }, deviceScaleFactor: scale });
     page.setDefaultTimeout(TIMEOUT_MS);
     await page.request.post(`${address}login`, { form: { password: env.PASSWORD }, maxRedirects: 0 });
     await page.goto(`${address}?folder=${encodeURIComponent(project)}`);
     await use(page, project).catch(async (error) => {
-      await page.screenshot({ path: path.resolve(import.meta.dirname, "../dist/failure.png") });
+      await page.screenshot({ path: path.resolve(import.meta.dirname, `../dist/failure-${path.basename(home)}.png`) });
       process.stderr.write(extensionLog(path.join(home, "data/logs")));
       throw error;
     });
@@ -144,7 +144,7 @@ async function listeningAddress(server) {
 
 export async function openFile(page, name) {
   await page.getByRole("treeitem", { name, exact: true }).dblclick();
-  await page.locator(".editor-instance .view-line").first().waitFor();
+  await page.locator(".view-line").first().waitFor();
 }
 
 export async function runCommand(page, title) {
@@ -161,7 +161,7 @@ export async function quickFix(page, title) {
   const box = await underline(page).first().boundingBox();
   await page.mouse.click(box.x + box.width - 4, box.y + box.height / 2);
   await page.mouse.move(0, 0);
-  await page.locator(".lightBulbWidget, [class*='codicon-gutter-lightbulb']").first().waitFor();
+  await page.locator(".lightBulbWidget, [class*='codicon-gutter-lightbulb']").filter({ visible: true }).first().waitFor();
   await page.keyboard.press("Control+.");
   const entry = page.locator(".action-widget .monaco-list-row", { hasText: title });
   await entry.waitFor();

@@ -29,7 +29,7 @@ test("the selected environment's server repairs two files, and one undo takes bo
       await saveAndExpect(page, path.join(project, "train.py"), "round(distance.item(), 3)");
       await saveAndExpect(page, path.join(project, "measures.py"), ".mean()\n");
       await page.keyboard.press("Control+z");
-      await page.getByRole("button", { name: "Undo in 2 Files" }).click();
+      await underline(page).waitFor();
       await saveAndExpect(page, path.join(project, "train.py"), TRAIN);
       await saveAndExpect(page, path.join(project, "measures.py"), MEASURES);
     },
@@ -48,6 +48,8 @@ test("a notebook is fixed on save", () => {
     "notebook.codeActionsOnSave": { "notebook.source.fixAll": "explicit" },
   };
   return withEditor({ files: { "fit.ipynb": JSON.stringify(notebook) }, settings }, async (page, project) => {
+    // Until its extensions have loaded, VS Code opens a notebook as JSON.
+    await page.waitForFunction(() => globalThis.performance.getEntriesByName("code/didLoadExtensions").length);
     await openFile(page, "fit.ipynb");
     await quickFix(page, "(verified on ");
     await page.keyboard.press("Escape");

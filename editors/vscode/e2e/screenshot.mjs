@@ -7,7 +7,7 @@ import { acceptQuickFix, openFile, quickFix, REPOSITORY, runCommand, saveAndExpe
 const files = { "fit_line.py": fs.readFileSync(path.join(REPOSITORY, "examples/fit_line.py"), "utf8") };
 const settings = { "breadcrumbs.enabled": false, "workbench.activityBar.location": "hidden" };
 
-await withEditor({ files, settings }, async (page, project) => {
+await withEditor({ files, settings, scale: 1.5 }, async (page, project) => {
   await page.setViewportSize({ width: 1000, height: 720 });
   await openFile(page, "fit_line.py");
   await runCommand(page, "View: Close Primary Side Bar");
