@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autograd_fix.analysis import roots
 from autograd_fix.analysis.claims import claim
-from autograd_fix.analysis.cuts import CutPath
+from autograd_fix.analysis.cut_path import CutPath
 from autograd_fix.analysis.diagnosis import Diagnosis, Located, NoRepair
 from autograd_fix.analysis.modules import Module
 from autograd_fix.analysis.project import Project

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import accumulation
+from autograd_fix.analysis import retention
 from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.findings import Oracle, Tier
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
-    by_function: dict[ast.AST, list[accumulation.Kept]] = {}
-    for kept in accumulation.kept_graphs(trace):
+    by_function: dict[ast.AST, list[retention.Kept]] = {}
+    for kept in retention.kept_graphs(trace):
         by_function.setdefault(kept.value.frame.node, []).append(kept)
     for group in by_function.values():
         places = list({kept.value.node: kept for kept in group}.values())
@@ -35,7 +35,7 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         )
 
 
-def _repair(places: list[accumulation.Kept], patch: Patch) -> None:
+def _repair(places: list[retention.Kept], patch: Patch) -> None:
     for kept in places:
         patch.at(kept.value).append(kept.value.node, ".detach()")
 

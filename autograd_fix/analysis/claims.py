@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from autograd_fix.analysis.cuts import CutPath
+from autograd_fix.analysis.cut_path import CutPath
 from autograd_fix.analysis.diagnosis import Diagnosis, Located
 from autograd_fix.analysis.trace import Trace, history_of
 from autograd_fix.analysis.values import Frame, Grad, Op, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis import facts, layers
-from autograd_fix.analysis.cuts import CutPath
+from autograd_fix.analysis.cut_path import CutPath
 from autograd_fix.analysis.diagnosis import Diagnosis, Located, Repair, Site, quote
 from autograd_fix.analysis.revival import Cause
 from autograd_fix.analysis.sinks import Certainty

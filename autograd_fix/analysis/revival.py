@@ -131,7 +131,7 @@ class Reviver:
         if as_term and (cut.name == "item" or (self._lenient and cut.leaf and operand.base.op in (Op.MATH, Op.PACK))):
             return True
         return level is Grad.UNKNOWN and (
-            _is_named_a_loss(operand) or (self._lenient and not naming.is_data(operand.label))
+            is_named_a_loss(operand) or (self._lenient and not naming.is_data(operand.label))
         )
 
     def _discrete(self, value: Value) -> Revival | None:
@@ -177,7 +177,7 @@ class Reviver:
         return bool(names) and all(map(naming.is_held_fixed, names))
 
 
-def _is_named_a_loss(value: Value) -> bool:
+def is_named_a_loss(value: Value) -> bool:
     return any(naming.is_loss(part.label) for part in (value, *containers.items_of(value)))
 
 

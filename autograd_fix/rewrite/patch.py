@@ -14,7 +14,7 @@ from autograd_fix.rewrite.hooks import HookMove
 from autograd_fix.rewrite.reviving import revive
 
 if TYPE_CHECKING:
-    from autograd_fix.analysis.cuts import CutPath
+    from autograd_fix.analysis.cut_path import CutPath
     from autograd_fix.analysis.replicas import SilentHook
     from autograd_fix.analysis.trace import Trace
 

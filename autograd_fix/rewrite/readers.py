@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import containers
-from autograd_fix.analysis.cuts import CutPath
+from autograd_fix.analysis.cut_path import CutPath
 from autograd_fix.analysis.diagnosis import NoRepair, quote
 from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.trace import Trace, reachable

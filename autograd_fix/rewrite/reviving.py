@@ -9,7 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import containers, facts, layers
-from autograd_fix.analysis.cuts import CutPath, cut_paths
+from autograd_fix.analysis.cut_path import CutPath
+from autograd_fix.analysis.cuts import cut_paths
 from autograd_fix.analysis.diagnosis import NoRepair, quote
 from autograd_fix.analysis.revival import lost_at
 from autograd_fix.analysis.sinks import Certainty

@@ -1,0 +1,67 @@
+"""Cuts that leave a whole loss, or a whole added term of it, with no gradient."""
+
+from __future__ import annotations
+
+from autograd_fix.analysis import terms
+from autograd_fix.analysis.cut_path import CutPath, Survey, is_stale
+from autograd_fix.analysis.revival import Cause, Revival, Reviver, is_additive
+from autograd_fix.analysis.sinks import Certainty, Sink
+from autograd_fix.analysis.trace import reachable
+from autograd_fix.analysis.values import CONTAINERS, Op, Value
+
+
+def dead_term_paths(survey: Survey, sink: Sink, reviver: Reviver, *, whole: bool) -> list[CutPath]:
+    split = survey.terms[sink]
+    revivals = [revival for term in split.dead if (revival := reviver.revive(term))]
+    if not whole and any(_passes_straight_through(survey, revival, sink) for revival in revivals):
+        return []
+    paths = []
+    for revival in revivals:
+        is_meant = _is_meant(survey, revival, sink) or (revival.cause is Cause.NO_GRAD and reviver.is_fixed(revival))
+        is_doubtful = sink.certainty is Certainty.NAMED and revival.cause > Cause.DETACH
+        if is_stale(revival, sink, whole=whole) or is_doubtful or (is_meant and not whole):
+            continue
+        path = survey.path(sink, revival)
+        path.whole = whole
+        _add_terms_inside(survey, path, reviver)
+        path.onward = reachable(
+            path.region, lambda value: [user for user in survey.trace.users(value) if value in split.sums.get(user, ())]
+        )
+        paths.append(path)
+    return paths
+
+
+def _add_terms_inside(survey: Survey, path: CutPath, reviver: Reviver) -> None:
+    """The value under a cut may be live and yet have dead terms of its own."""
+    for cut in path.first_cuts:  # grows as it is walked
+        if cut.op is Op.CUT and cut.inputs[0].severed and (cut.scalar or cut.inputs[0].kind in CONTAINERS):
+            for term in terms.split(cut.inputs[0], survey.liveness).dead:
+                revival = None if term in path.region else reviver.revive(term)
+                if revival and revival.cause is Cause.ACCIDENT:
+                    path.absorb(survey.path(path.sink, revival))
+
+
+def _passes_straight_through(survey: Survey, revival: Revival, sink: Sink) -> bool:
+    """`x + (y - x).detach()`: what is cut is also added, live, to the same sum."""
+    cut_addends = (
+        value for cut in revival.first_cuts() if _is_a_conversion(cut) for value in terms.addends(cut.inputs[0])
+    )
+    return any(value.is_live and sink in survey.summed_in.get(value, ()) for value in cut_addends)
+
+
+def _is_meant(survey: Survey, revival: Revival, sink: Sink) -> bool:
+    cuts = revival.first_cuts()
+    if all(_is_a_conversion(cut) and survey.summed_in.get(cut.inputs[0].base) for cut in cuts):
+        return True  # it gives its gradient through another backward call
+    if sink.at.name == "grad" and revival.cause is not Cause.ACCIDENT:
+        return True
+    # A shift that keeps `exp` in range is taken out in the live term, and added back as a constant.
+    sums = survey.terms[sink].sums
+    is_linear = all(is_additive(step.value) or step.starts for step in revival.walk())
+    subtractions = [user for cut in cuts for user in survey.trace.consumers(cut) if user.name == "sub"]
+    return is_linear and any(user not in sums and survey.liveness.is_live(user) for user in subtractions)
+
+
+def _is_a_conversion(cut: Value) -> bool:
+    """Whether the result has the operand's value."""
+    return cut.op is Op.CUT and cut.name != "autograd.grad"

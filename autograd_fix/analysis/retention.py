@@ -1,0 +1,112 @@
+"""Sums and lists that keep the graph of every step."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from autograd_fix.analysis import containers, naming, optimizers, timeline
+from autograd_fix.analysis.trace import Trace, graph_of, reachable
+from autograd_fix.analysis.values import CONTAINERS, Block, Kind, Op, Value
+
+
+@dataclass(frozen=True)
+class Kept:
+    value: Value  # as the training step hands it over
+    backward: Value
+
+
+def kept_graphs(trace: Trace) -> list[Kept]:
+    """Values of a training step that are added to something which outlives the step and is never backpropagated."""
+    backwards = [
+        call for call in timeline.backward_calls(trace) if call.block.loops() and not timeline.retains_graph(call)
+    ]
+    if not backwards:
+        return []
+    used = graph_of(*(call.inputs[0] for call in trace.all(Op.BACKWARD)))
+    used_nodes = {value.node for value in used}
+    trained = {value for value in used if value.op is Op.WEIGHTS or value.leaf}
+    found = []
+    for holder in (*trace.all(Op.MATH), *trace.all(Op.PACK)):
+        if not holder.is_live or holder.node in used_nodes or not holder.block.loops() or not (added := _added(holder)):
+            continue
+        loops = holder.block.loops()
+        step = next((loop for loop in loops if any(timeline.current_pass(call) is loop for call in backwards)), None)
+        is_evaluation = step is not loops[0] and any(naming.is_evaluation(name) for name in _names_around(holder))
+        step = loops[0] if is_evaluation else step
+        if not step or not _outlives(holder, step) or _may_be_backpropagated(trace, holder):
+            continue
+        for value in (item for part in added for item in _tensors(part) if item.node not in used_nodes):
+            if is_evaluation and not trained.isdisjoint(optimizers.sure_graph(trace, value)):
+                found.append(Kept(_handed_over(value, holder), backwards[0]))
+            own = [
+                source
+                for source in reachable([value], _plain_inputs)
+                if source.op in (Op.MATH, Op.CALL) and not source.leaf
+            ]
+            calls = [call for call in backwards if timeline.current_pass(call) is step]
+            if call := next((call for call in calls if not graph_of(call.inputs[0]).keys().isdisjoint(own)), None):
+                found.append(Kept(_handed_over(value, call), call))
+    return [kept for kept in found if isinstance(kept.value.node, ast.expr) and kept.value.kind not in CONTAINERS]
+
+
+def _names_around(holder: Value) -> list[str]:
+    loop = holder.block.loops()[0]
+    return [holder.frame.name, loop.subject.label if loop.subject else ""]
+
+
+def _added(holder: Value) -> list[Value]:
+    if holder.op is Op.PACK:
+        return list(holder.inputs[-1:]) if holder.in_place and holder.name == "append" else []
+    if holder.name == "setitem":
+        return list(holder.flows[1:])
+    is_sum = holder.name == "add" and isinstance(holder.node, ast.AugAssign | ast.BinOp) and len(holder.inputs) == 2
+    if is_sum and isinstance(holder.node, ast.BinOp):
+        parent = holder.module.parents[holder.node]
+        is_sum = isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == ast.unparse(holder.node.left)
+    return list(holder.inputs[1:]) if is_sum else []
+
+
+def _tensors(value: Value) -> list[Value]:
+    items = containers.items_of(value) if value.kind in CONTAINERS and value.op is Op.PACK else [value]
+    return [item for item in items if item.is_live and not item.leaf]
+
+
+def _plain_inputs(value: Value) -> tuple[Value, ...]:
+    """What code out of sight returns may have no graph, and neither may what a branch converts."""
+    may_be_cut = value.op is Op.MERGE and any(option.severed and not option.is_live for option in value.inputs)
+    return () if value.op is Op.CALL or may_be_cut or not value.is_live else value.flows
+
+
+def _outlives(holder: Value, step: Block) -> bool:
+    if holder.op is Op.PACK:
+        return not timeline.is_within(holder.identity, step) or (
+            isinstance(holder.identity.node, ast.Subscript | ast.Call) and holder.identity.block is holder.block
+        )
+    total = holder.inputs[0]
+    starts = [value for value in total.alternatives() if not value.is_live]
+    is_new_key = isinstance(total.node, ast.Subscript | ast.Call) and total.base.op is Op.CONSTANT
+    return is_new_key or (
+        bool(starts) and total.kind is not Kind.ARRAY and not any(timeline.is_within(value, step) for value in starts)
+    )
+
+
+def _may_be_backpropagated(trace: Trace, holder: Value) -> bool:
+    if any(pack.name == "clear" and pack.identity is holder.identity for pack in trace.all(Op.PACK)):
+        return True  # a buffer that is emptied again, which does not grow either
+    onward = reachable([holder], lambda value: [user for user in trace.users(value) if value in user.flows])
+    return any(user.op is Op.BACKWARD for value in onward for user in trace.users(value))
+
+
+def _handed_over(value: Value, backward: Value) -> Value:
+    """The operand that carries the graph, in the function that trains rather than inside a meter."""
+    frames = {frame.node for frame in backward.frame.stack()}
+    while True:
+        live = [source for source in value.flows if source.is_live]
+        is_wrapping = value.op is Op.MATH and value.name in ("cpu", "mul", "div", "clone")
+        is_inside = (
+            value.frame.node not in frames and value.op is Op.READ and isinstance(value.inputs[0].node, ast.arg)
+        ) or isinstance(value.node, ast.arg)
+        if len(live) != 1 or not (is_wrapping or is_inside):
+            return value
+        value = live[0]
