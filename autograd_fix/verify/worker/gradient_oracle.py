@@ -101,20 +101,28 @@ def _differ(before: Firing, after: Firing) -> bool:
     return not math.isclose(sum(before.slopes.values()), sum(after.slopes.values()), rel_tol=1e-6)
 
 
+def _agrees_with_itself(trial: Trial, index: int) -> bool:
+    """Puts the method to the test: on the new code, with all its cuts constant, it must agree with autograd."""
+    measured = _slopes(trial, trial.task.new)
+    if measured is None or len(measured[1]) <= index:
+        return False
+    base, slopes, targets = measured
+    return slopes[index].matches(base.training.firings[index], targets, slack=10)
+
+
+def _writes_through_data(trial: Trial) -> bool:
+    """Such a repair is itself the reason why autograd and the values part ways."""
+    old, new = (sum("attr='data'" in each.text for each in side.changed) for side in (trial.task.old, trial.task.new))
+    return new > old
+
+
 def _mismatch(
     trial: Trial, index: int, case: tuple[Slope, Firing, Firing], targets: set[str], *, reproduced: bool
 ) -> Outcome:
     slope, before, after = case
-    # The method is put to the test first: on the new code, with all its cuts constant, it must agree with autograd.
-    own = _slopes(trial, trial.task.new)
-    if (
-        own is None
-        or len(own[1]) <= index
-        or not own[1][index].matches(own[0].training.firings[index], own[2], slack=10)
-    ):
-        return Outcome(
-            INCONCLUSIVE, "finite differences do not agree with autograd on this code", progress=Progress.COMPARED
-        )
+    if not _writes_through_data(trial) and not _agrees_with_itself(trial, index):
+        reason = "finite differences do not agree with autograd on this code"
+        return Outcome(INCONCLUSIVE, reason, progress=Progress.COMPARED)
     found = after.slope(targets)
     was = before.slope(targets)
     reason = "the gradient is still lost" if not _differ(before, after) or not found else "the gradient is wrong"

@@ -57,7 +57,7 @@ class Observer:
             self.events.setdefault(label, []).append(Event(self.copy(value), **allowances))
 
     def note_once(self, label: str, value: Any) -> None:
-        if not any(event.value == self.copy(value) for event in self.events.get(label, [])):
+        if not any(repr(event.value) == repr(self.copy(value)) for event in self.events.get(label, [])):
             self.note(label, value)
 
     def called(self, site: Site, callee: StandIn, args: list[Any]) -> None:

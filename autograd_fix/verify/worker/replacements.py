@@ -31,13 +31,12 @@ class Optimizer(Bound):
 
     def __init__(self, params: Any = (), *args: Any, **kwargs: Any) -> None:
         self.defaults = args[0] if args and isinstance(args[0], dict) else {"lr": args[0] if args else 0.1, **kwargs}
+        self.arguments = args[1:]
         self.param_groups: list[dict[str, Any]] = []
         self.state: dict[Any, Any] = {}
         given: list[Any] = [params] if isinstance(params, StandIn | Tensor) else list(params)
         for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
-        settings = [{key: value for key, value in group.items() if key != "params"} for group in self.param_groups]
-        self._run.observer.note(f"the settings of {type(self).__name__}", [args, settings])
         if TRAINED not in self._run.oracles:
             refused = [each for group in self.param_groups for each in group["params"] if not each.is_leaf]
             self._run.observer.note("the number of non-leaf tensors that an optimizer is given", len(refused))
@@ -45,6 +44,10 @@ class Optimizer(Bound):
 
     def add_param_group(self, group: dict[str, Any]) -> None:
         self.param_groups.append({**self.defaults, **group, "params": self._run.training.tensors(group["params"])})
+        settings = {key: value for key, value in self.param_groups[-1].items() if key != "params"}
+        # To train a tensor that was left out, a repair may build the optimizer again, or give it another group.
+        note = self._run.observer.note_once if TRAINED in self._run.oracles else self._run.observer.note
+        note(f"the settings of {type(self).__name__}", [self.arguments, settings])
 
     def parameters(self) -> list[Tensor]:
         return [each for group in self.param_groups for each in group["params"] if each.is_leaf]

@@ -12,6 +12,7 @@ from .task import Task
 
 ABOUT_TRAINING = re.compile(r"grad|inplace|optim|backward|\.step|clip|scaler|checkpoint")
 OUTSIDE_TORCH = re.compile(r"\b(np|numpy|math|item|tolist|float|Variable|statistics)\b")
+LIMITS = re.compile(r"(clamp|clip|a?min|a?max|minimum|maximum|relu|where|nan_to_num)(_min|_max)?_?")
 # These are cured by a cut, and the right place for it may be far from the fault.
 CURED_BY_CUTTING = frozenset({CARRIED, DISCARDED, NUMPY, RETAINED})
 # These are cured by moving values between functions, under any name.
@@ -45,9 +46,23 @@ def unexplained(task: Task) -> Statement | None:
             is_explained = _is_header_explained(task, statement, related)
         else:
             is_explained = statement in related or _serves_the_repair(task, statement)
-        if not is_explained:
+        if not is_explained or _drops_a_limit(task, statement):
             return statement
     return None
+
+
+def _drops_a_limit(task: Task, statement: Statement) -> bool:
+    """A clamp or an epsilon acts only on values that a few steps on stand-ins may never reach."""
+    if statement.children:
+        return False
+    limits, new_limits = (any(map(LIMITS.fullmatch, each)) for each in (statement.called, _new_calls(task)))
+    fractions = {number for number in constants_in(statement) if not number.endswith(".0") and not number.isalnum()}
+    new_numbers = {number for each in task.new.changed for number in constants_in(each)}
+    return (limits and not new_limits) or bool(fractions - new_numbers)
+
+
+def _new_calls(task: Task) -> set[str]:
+    return {name for each in task.new.changed for name in each.called}
 
 
 def _origins(statement: Statement) -> dict[str, str]:

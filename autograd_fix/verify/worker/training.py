@@ -40,7 +40,6 @@ class Firing:
 
     site: Site
     value: float
-    size: int
     error: BaseException | None = None
     is_finite: bool = True  # the gradient
     slopes: dict[str, float] = field(default_factory=dict)  # the gradient along each leaf's direction, by fingerprint
@@ -108,6 +107,8 @@ class Training:
             return tuple(noise("gradient", tuple(item.shape), item) for item in wanted)
         if isinstance(outputs, StandIn):
             outputs = outputs.as_tensor(() if grad_outputs is None else None)
+        if INPUT_GRADIENT in run.oracles and site.is_changed:
+            self._fire(site, outputs, grad_outputs, is_call=True)  # the repair takes the gradient without backward
         if run.forgiveness.anywhere(INPUT_GRADIENT) and not args:
             kwargs["retain_graph"] = True
         return Operation(run, site, torch.autograd.grad)(outputs, inputs, grad_outputs, *args, **kwargs)
@@ -129,14 +130,7 @@ class Training:
 
     def _use(self, site: Site, loss: Any, gradient: Any, *, retain: bool, is_call: bool, deposits: bool = True) -> None:
         run = self.run
-        self.losses += leaves_of(loss)
-        for item in leaves_of(loss):
-            run.leaves.touch(item)
-        total, size = self._total(site, loss, gradient, is_call)
-        firing = Firing(site, float(total.detach()) / self.scale, size)
-        self.firings.append(firing)
-        run.observer.note("the loss", firing.value)
-        run.observer.note("the number of elements in the loss", size)
+        total, firing = self._fire(site, loss, gradient, is_call=is_call)
         nodes, reached = graph_of([total])
         for leaf in reached:
             run.leaves.touch(leaf)
@@ -149,6 +143,18 @@ class Training:
         if deposits:
             self._deposit(site, self._invented() if GRADIENT in run.oracles or firing.error else found)
         self.scale = 1.0
+
+    def _fire(self, site: Site, loss: Any, gradient: Any, *, is_call: bool) -> tuple[Tensor, Firing]:
+        run = self.run
+        self.losses += leaves_of(loss)
+        for item in leaves_of(loss):
+            run.leaves.touch(item)
+        total, size = self._total(site, loss, gradient, is_call)
+        firing = Firing(site, float(total.detach()) / self.scale)
+        self.firings.append(firing)
+        run.observer.note("the loss", firing.value)
+        run.observer.note("the number of elements in the loss", size)
+        return total, firing
 
     def _total(self, site: Site, loss: Any, gradient: Any, is_call: bool) -> tuple[Tensor, int]:
         """One number from whatever is backpropagated. A result that is not a scalar gets fixed random weights."""
