@@ -19,38 +19,44 @@ if TYPE_CHECKING:
 def find(trace: Trace) -> Iterator[Diagnosis]:
     made = [value for value in trace.all(Op.NEW) if optimizers.given_to(value)]
     for optimizer in made:
-        parameters = optimizers.given_to(optimizer)
-        taken = [value for value in history_of(parameters) if value.op is Op.PARAMETERS] if parameters else []
-        parts = {part for value in taken for part in optimizers.parts_of(trace, value.inputs[0])}
-        stores = [
-            store
-            for store in trace.all(Op.STORE)
-            if store.time > optimizer.time
-            and store.inputs[0].identity in parts
-            and _is_trainable(store.inputs[1])
-            and not timeline.exclusive(store, optimizer)
-        ]
-        stores = [
-            store
-            for store in stores
-            if store.inputs[1].identity.time > optimizer.time
-            and not _builds_the_model(trace, store, optimizer)
-            and _is_left_out(trace, optimizer, store, made)
-        ]
+        stores = [store for store in _replacements(trace, optimizer) if _is_left_out(trace, optimizer, store, made)]
         if stores:
             yield Diagnosis(
                 at=stores[0],
-                message=f"{quote(stores[0])} is made after the optimizer took the model's parameters, "
-                "so it is never trained",
+                message=f"{quote(stores[0])} is made after the optimizer, so it is never trained",
                 tier=Tier.SAFE,
                 oracle=Oracle.TRAINED,
-                faults=[store.inputs[1] for store in stores],
+                faults=[store.inputs[-1] for store in stores],
                 story=[(optimizer, "takes the old parameters"), *((store, "not among them") for store in stores)],
-                repairs=[
-                    Repair("Give the new parameters to the optimizer", partial(_repair, trace, optimizer, stores))
-                ],
+                repairs=[Repair("Give the optimizer the new parameters", partial(_repair, trace, optimizer, stores))],
                 context=[*stores, *trace.all(Op.STEP)[-1:]],
             )
+
+
+def _replacements(trace: Trace, optimizer: Value) -> list[Value]:
+    """New layers that are stored in a model which the optimizer holds, and new models that take its name."""
+    models = [value.inputs[0] for value in history_of(optimizer) if value.op is Op.PARAMETERS]
+    parts = {part for model in models for part in optimizers.parts_of(trace, model)}
+    stores = [store for store in trace.all(Op.STORE) if store.inputs[0].identity in parts]
+    variables = {(model.frame, model.name) for model in models if isinstance(model.node, ast.Name)}
+    binds = [
+        bind for bind in trace.all(Op.BIND) if (bind.frame, bind.name) in variables and isinstance(bind.node, ast.Name)
+    ]
+    is_a_wrapper = {
+        bind
+        for bind in binds
+        if not parts.isdisjoint(
+            optimizers.parts_of(trace, bind) | {given.identity for given in bind.identity.args.all()}
+        )
+    }
+    later_steps = [step.time for step in trace.all(Op.STEP) if step.inputs[0].identity is optimizer]
+    stores += [bind for bind in binds if bind not in is_a_wrapper and later_steps and bind.time < later_steps[0]]
+    return [
+        store
+        for store in stores
+        if _is_trainable(store.inputs[-1]) and store.inputs[-1].identity.time > optimizer.time
+        if not timeline.exclusive(store, optimizer) and not _builds_the_model(trace, store, optimizer)
+    ]
 
 
 def _is_trainable(value: Value) -> bool:
@@ -71,7 +77,7 @@ def _is_left_out(trace: Trace, optimizer: Value, store: Value, made: list[Value]
     is_joined = any(call.name == "add_param_group" and call.time > store.time for call in trace.all(Op.CALL))
     is_replaced = any(
         other.time > store.time
-        and store.inputs[1].identity in (optimizers.held_by(trace, other) or {store.inputs[1].identity})
+        and store.inputs[-1].identity in (optimizers.held_by(trace, other) or {store.inputs[-1].identity})
         for other in made
     )
     is_used = store.frame.name == "__init__" or any(
@@ -79,7 +85,7 @@ def _is_left_out(trace: Trace, optimizer: Value, store: Value, made: list[Value]
     )
     is_edited = "param_groups" in store.module.source.text[store.span.end : store.span.end + 400]
     return is_used and not (
-        is_joined or is_replaced or is_edited or optimizers.is_held_fixed(trace, store.inputs[1].identity)
+        is_joined or is_replaced or is_edited or optimizers.is_held_fixed(trace, store.inputs[-1].identity)
     )
 
 
@@ -112,7 +118,7 @@ def _repair(trace: Trace, optimizer: Value, stores: list[Value], patch: Patch) -
         if name is None:
             raise NoRepair("the optimizer is not at hand where the layer is replaced")
         target = patch.at(store).text(store.node)
-        group = f"[{target}]" if store.inputs[1].leaf else f"{target}.parameters()"
+        group = f"[{target}]" if store.inputs[-1].leaf else f"{target}.parameters()"
         patch.at(store).insert_after(
             store.statement, [f'{patch.at(store).text(name.node)}.add_param_group({{"params": {group}}})']
         )

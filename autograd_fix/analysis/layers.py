@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import containers, facts, naming, tensors
@@ -75,14 +76,12 @@ def call(tracer: Tracer, layer: Value, args: Arguments, node: ast.AST) -> Value:
             value = tracer.call(part, Arguments([value]), node)
         return value
     if made.name in facts.SAVES_RESULT_LAYERS:
-        in_place = made.args.is_true("inplace") or (
-            made.name == "ReLU" and any(v.constant is True for v in made.inputs)
-        )
+        in_place = _works_in_place(made)
         value = tensors.math(tracer, node, facts.SAVES_RESULT_LAYERS[made.name], args, "torch", in_place=in_place)
         value.ref = layer
         return value
     if not has_weights(layer):
-        value = tensors.math(tracer, node, made.name, args, "torch", in_place=made.args.is_true("inplace"))
+        value = tensors.math(tracer, node, made.name, args, "torch", in_place=_works_in_place(made))
         value.ref = layer
         value.scalar = facts.is_loss_function(made.name) and tensors.is_reduced(made.args)
         return value
@@ -91,12 +90,19 @@ def call(tracer: Tracer, layer: Value, args: Arguments, node: ast.AST) -> Value:
     return value
 
 
+def _works_in_place(layer: Value) -> bool:
+    return layer.args.is_true("inplace") or (layer.name == "ReLU" and any(arg.constant is True for arg in layer.inputs))
+
+
 def _is_followable(sequential: Value) -> bool:
-    """Following each part only pays when one is the project's, or when the last one saves its result."""
+    """Following each part only pays when one is the project's, or when a saved result may be overwritten."""
     parts = sequential.inputs
     if not parts or any(part.kind in CONTAINERS for part in parts):
         return False
-    return any(part.kind is Kind.OBJECT for part in parts) or parts[-1].identity.name in facts.SAVES_RESULT_LAYERS
+    ends = [before for before, part in pairwise(parts) if _works_in_place(part.identity)] + [parts[-1]]
+    return any(part.kind is Kind.OBJECT for part in parts) or any(
+        end.identity.name in facts.SAVES_RESULT_LAYERS for end in ends
+    )
 
 
 def apply_model(tracer: Tracer, model: Value, args: Arguments, node: ast.AST, name: str) -> Value:

@@ -33,7 +33,7 @@ def lost_leaf(value: Value) -> Value | None:
 
 
 def is_parameter(leaf: Value) -> bool:
-    return leaf.identity.name in ("Parameter", "parameter") or leaf.identity.op is Op.OUTSIDE
+    return leaf.identity.name in ("Parameter", "parameter") or (leaf.identity.op is Op.OUTSIDE and leaf.identity.leaf)
 
 
 def is_optimised(trace: Trace, tensor: Value) -> bool:

@@ -70,6 +70,10 @@ def is_data(name: str) -> bool:
     return not _DATA.isdisjoint(words(name)) and not is_prediction(name) and not is_loss(name)
 
 
+def is_data_set(name: str) -> bool:
+    return not words(name).isdisjoint({"loader", "dataloader", "dataset"})
+
+
 def is_setting(name: str) -> bool:
     return not _SETTING.isdisjoint(words(name))
 

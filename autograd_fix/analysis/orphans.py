@@ -19,16 +19,50 @@ def orphan_paths(survey: Survey, sink: Sink, reviver: Reviver, found: list[CutPa
     trained = survey.trained | survey.lost_sources(*found)
     paths = []
     for wrap in reachable([sink.loss], lambda value: lost_at(value) if value in revived else _gradient_inputs(value)):
-        is_a_wrap = wrap.op is Op.CUT and wrap.library == "torch" and wrap.severed and wrap not in revived
-        if not is_a_wrap or survey.liveness.is_live(wrap) or wrap.block.grad_off:
+        is_a_candidate = wrap.op is Op.DISCRETE or (
+            wrap.op is Op.CUT and (wrap.library == "torch" or wrap.name == "autograd.grad")
+        )
+        if (
+            not is_a_candidate
+            or not wrap.severed
+            or wrap in revived
+            or survey.liveness.is_live(wrap)
+            or wrap.block.grad_off
+        ):
             continue
         revival = reviver.revive(wrap, as_term=False)
-        if revival and revival.cause <= Cause.DETACH and not is_stale(revival, sink):
-            path = survey.path(sink, revival)
-            if _is_an_accident(survey, wrap, path, trained):
-                _extend(survey, path, revived)
-                paths.append(path)
+        if not revival or is_stale(revival, sink):
+            continue
+        path = survey.path(sink, revival)
+        if wrap.op is Op.DISCRETE:
+            orphans = survey.lost_sources(path) - trained
+            is_a_mistake = not orphans.isdisjoint(_stepped_after(survey, sink) or ()) and _enters_a_model(survey, wrap)
+        elif wrap.name == "autograd.grad":
+            is_a_mistake = _is_in_a_residual(survey, wrap, sink)
+        else:
+            is_a_mistake = revival.cause <= Cause.DETACH and _is_an_accident(survey, wrap, path, trained)
+        if is_a_mistake:
+            _extend(survey, path, revived)
+            paths.append(path)
     return paths
+
+
+def _is_in_a_residual(survey: Survey, derivative: Value, sink: Sink) -> bool:
+    """`(du + u) ** 2`: a model's derivative is added to its own output, and the sum is a loss and no model's input."""
+    graph, output = survey.liveness.graph(sink.loss), derivative.inputs[0]
+    onward = reachable([derivative], lambda value: [user for user in survey.trace.users(value) if value in user.flows])
+    if sink.at.name != "backward" or any(
+        value.op is Op.CALL or value.name in facts.SAVES_OPERANDS - {"mul"} | {"linear"} for value in onward
+    ):
+        return False
+    calls = {value for value in survey.liveness.graph(output) if value.op is Op.CALL}
+    sums = [value for value in onward if value.name in ("add", "sub") and value in graph]
+    is_compared = any(not calls.isdisjoint(survey.liveness.graph(value)) for value in sums)
+    return (
+        is_compared
+        and not naming.is_loss(output.label)
+        and any(value.name in ("pow", "square", "abs", "norm") or is_loss_call(value) for value in onward)
+    )
 
 
 def _is_an_accident(survey: Survey, wrap: Value, path: CutPath, trained: set[Value]) -> bool:

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass
 
 from autograd_fix.analysis import containers, naming, optimizers, timeline
+from autograd_fix.analysis.sinks import Certainty, Sink, sinks
 from autograd_fix.analysis.trace import Trace, graph_of, reachable
 from autograd_fix.analysis.values import CONTAINERS, Block, Kind, Op, Value
 
@@ -18,36 +19,43 @@ class Kept:
 
 def kept_graphs(trace: Trace) -> list[Kept]:
     """Values of a training step that are added to something which outlives the step and is never backpropagated."""
-    backwards = [
-        call for call in timeline.backward_calls(trace) if call.block.loops() and not timeline.retains_graph(call)
-    ]
-    if not backwards:
+    ends = [sink for sink in trace.shared(sinks) if sink.certainty is Certainty.BACKWARD]
+    steps: dict[Block, list[Sink]] = {}
+    for sink in ends:
+        is_final = sink.at.op is not Op.BACKWARD or (sink.at.name != "grad" and not timeline.retains_graph(sink.at))
+        if is_final and (step := _step_of(trace, sink.at)):
+            steps.setdefault(step, []).append(sink)
+    if not steps:
         return []
-    used = graph_of(*(call.inputs[0] for call in trace.all(Op.BACKWARD)))
+    used = graph_of(*(sink.loss for sink in ends))
     used_nodes = {value.node for value in used}
     trained = {value for value in used if value.op is Op.WEIGHTS or value.leaf}
     found = []
     for holder in (*trace.all(Op.MATH), *trace.all(Op.PACK)):
-        if not holder.is_live or holder.node in used_nodes or not holder.block.loops() or not (added := _added(holder)):
+        if not holder.is_live or holder.node in used_nodes or not (added := _added(holder)):
             continue
-        loops = holder.block.loops()
-        step = next((loop for loop in loops if any(timeline.current_pass(call) is loop for call in backwards)), None)
-        is_evaluation = step is not loops[0] and any(naming.is_evaluation(name) for name in _names_around(holder))
-        step = loops[0] if is_evaluation else step
+        step = next((block for block in holder.block.outward() if block in steps), None)
+        loop = timeline.current_pass(holder)
+        is_evaluation = loop is not None and loop is not step and any(map(naming.is_evaluation, _names_around(holder)))
+        step = loop if is_evaluation else step
         if not step or not _outlives(holder, step) or _may_be_backpropagated(trace, holder):
             continue
         for value in (item for part in added for item in _tensors(part) if item.node not in used_nodes):
             if is_evaluation and not trained.isdisjoint(optimizers.sure_graph(trace, value)):
-                found.append(Kept(_handed_over(value, holder), backwards[0]))
-            own = [
-                source
-                for source in reachable([value], _plain_inputs)
-                if source.op in (Op.MATH, Op.CALL) and not source.leaf
-            ]
-            calls = [call for call in backwards if timeline.current_pass(call) is step]
-            if call := next((call for call in calls if not graph_of(call.inputs[0]).keys().isdisjoint(own)), None):
-                found.append(Kept(_handed_over(value, call), call))
+                found.append(Kept(_handed_over(value, holder), ends[0].at))
+            own = [at for at in reachable([value], _plain_inputs) if at.op in (Op.MATH, Op.CALL) and not at.leaf]
+            if sink := next(
+                (sink for sink in steps.get(step, ()) if not graph_of(sink.loss).keys().isdisjoint(own)), None
+            ):
+                found.append(Kept(_handed_over(value, sink.at), sink.at))
     return [kept for kept in found if isinstance(kept.value.node, ast.expr) and kept.value.kind not in CONTAINERS]
+
+
+def _step_of(trace: Trace, backward: Value) -> Block | None:
+    """The pass of the training loop; or a method, which a loop out of sight calls on one object."""
+    root = trace.root
+    method = (block for block in backward.block.outward() if root and root.receiver and block.node is root.node)
+    return timeline.current_pass(backward) or next(method, None)
 
 
 def _names_around(holder: Value) -> list[str]:

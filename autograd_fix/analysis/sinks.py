@@ -29,25 +29,22 @@ class Sink:
 
 def sinks(trace: Trace) -> list[Sink]:
     found = [Sink(call.inputs[0], call, Certainty.BACKWARD, call.time) for call in trace.all(Op.BACKWARD)]
-    for frame in trace.frames:
-        if (
-            frame.name in FRAMEWORK_STEPS
-            and frame.owner
-            and frame is trace.root
-            and not found
-            and not _backpropagates(frame)
-        ):
-            found += _returned(trace, frame, Certainty.BACKWARD if frame.owner.all_outside_bases else Certainty.NAMED)
     root = trace.root
     if found or root is None or not root.returns or naming.is_evaluation(root.name) or _backpropagates(root):
         return found
-    if computes_a_loss(root):
+    if root.name in FRAMEWORK_STEPS and root.owner:
+        return _returned(trace, root, Certainty.BACKWARD if root.owner.all_outside_bases else Certainty.NAMED)
+    is_forward = bool(root.name == "forward" and root.owner and root.owner.is_module)
+    if computes_a_loss(root) and not _runs_over_a_data_set(trace):
         # Many functions named after a loss only measure it, and return a float on purpose.
-        is_module = bool(root.owner and root.owner.is_module and root.name == "forward")
-        return [sink for sink in _returned(trace, root, Certainty.NAMED) if is_module or sink.loss.kind is Kind.TENSOR]
-    if root.name == "forward" and root.owner and root.owner.is_module:
+        return [sink for sink in _returned(trace, root, Certainty.NAMED) if is_forward or sink.loss.kind is Kind.TENSOR]
+    if is_forward:
         return [Sink(value, value, Certainty.OUTPUT, len(trace.values)) for value in root.returns]
     return [sink for sink in _returned(trace, root, Certainty.NAMED) if sink.loss.leaf and sink.loss.scalar]
+
+
+def _runs_over_a_data_set(trace: Trace) -> bool:
+    return any(naming.is_data_set(value.name) for value in trace.all(Op.OUTSIDE) if isinstance(value.node, ast.arg))
 
 
 def _backpropagates(frame: Frame) -> bool:
