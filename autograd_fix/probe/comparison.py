@@ -22,7 +22,8 @@ from autograd_fix.verify.verdict import Row
 
 _CUTS = {"item-in-loss", "rewrapped-tensor", "no-grad-in-training", "missing-create-graph", "reentrant-checkpoint"}
 # Faults that have one right outcome, which a run can see. For any other, a wrong repair can look as healthy.
-_PROVABLE = {*_CUTS, "unregistered-module", "non-leaf-parameter", "stale-optimizer"}
+# Which statements belong under `no_grad` is a matter of intent.
+_PROVABLE = {*_CUTS, "unregistered-module", "non-leaf-parameter", "stale-optimizer"} - {"no-grad-in-training"}
 _TOUCHES_GRADIENTS = re.compile(r"register_\w*hook|autograd\.Function|\.grad\b|\.backward\(\s*[^)\s]")
 _LEAK = 4  # graphs of one loss that are alive at once
 _MOST_ROWS = 12
@@ -163,8 +164,25 @@ class Comparison:
             allowed[stop.operation] -= 1
             if allowed[stop.operation] < 0:
                 yield f"the repair stops a gradient at {where(_line(stop.at))}, and a run cannot tell if it should"
+        yield from self._doubts_about_readers()
+        reached = {each.name for each in self.before.run.parameters if each.reached}
+        for parameter in self.after.run.parameters:
+            if parameter.reached and not parameter.in_optimizer and parameter.name not in reached:
+                yield f"the loss now reaches `{parameter.name}`, which no optimizer holds"
         if _TOUCHES_GRADIENTS.search(self.change.added_text):
             yield "the repair handles gradients itself, and a run cannot tell if they are right"
+
+    def _doubts_about_readers(self) -> Iterator[str]:
+        """A number that becomes a tensor changes for all of its readers, and a short run meets only some."""
+        if self.after.graphs_kept > self.before.graphs_kept:
+            yield "after the repair, something keeps the graph of an earlier step"
+        for function, kind in sorted(self.after.returned - self.before.returned):
+            if kind.endswith(" tensor") and (function, kind.removesuffix("tensor") + "number") in self.before.returned:
+                yield f"`{function}` now returns a tensor in place of a number, and may have other callers"
+        for span in (span for finding in self.findings if finding.claim for span in finding.claim.readers):
+            line = span.path.resolve(), self.old.read(span.path).place(span.start).line
+            if line not in self.before.lines_run:
+                yield f"the command did not reach {where(line)}, which reads a changed value"
 
     def rows(self) -> Iterator[Row]:
         trials = (self.before, self.after)

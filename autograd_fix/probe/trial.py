@@ -45,6 +45,7 @@ class Trial:
     rates: tuple[float, ...] = ()
     graphs_kept: int = 0
     stops: tuple[Stop, ...] = ()
+    returned: frozenset[tuple[str, str]] = frozenset()  # a function's name, and a part of its result with its type
     traced: bool = False
     lines_run: frozenset[tuple[Path, int]] = frozenset()
     device: str = ""
@@ -141,6 +142,7 @@ class Stage:
                 Stop(self._real(Location(*each["at"])), each["operation"], each["deliberate"])
                 for each in first["stops"]
             ),
+            returned=frozenset(map(tuple, first["returned"])),
             traced=first["traced"] and not any(report["probe_errors"] for report in reports),
             lines_run=frozenset((Path(self._real(Location(file, line)).file), line) for file, line in lines),
             device=", ".join(first["devices"]),

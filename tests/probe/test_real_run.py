@@ -94,6 +94,11 @@ def contents(folder):
         ([RIGHT, ("model.parameters()", "model[2].parameters()")], Verdict.REJECTED, "`model.0.weight` learned before"),
         ([("spread.item()", "(spread + spread.detach()) / 2")], Verdict.INCONCLUSIVE, "stops a gradient"),
         ([RIGHT, ("output.var()", "output.var(); spread.register_hook(torch.neg)")], Verdict.INCONCLUSIVE, "itself"),
+        (
+            [RIGHT, ("history.append(loss.item())", "history[:] = [loss.item()]; kept = loss")],
+            Verdict.INCONCLUSIVE,
+            "keeps",
+        ),
         ([("history = []", "history = list()")], Verdict.INCONCLUSIVE, "does not show the fault"),
     ],
 )
@@ -123,6 +128,15 @@ def test_lines_that_never_run_prove_nothing(forking, program):
         Verdict.INCONCLUSIVE,
         "the command did not reach train.py:21, which the repair changes",
     )
+
+
+def test_a_helper_that_now_returns_a_tensor_needs_more_than_a_run(forking, program):
+    helper = "\n    def measure(output):\n        value = output.var().item()\n        return value\n"
+    path = program(helper + BODY.replace("spread.item()", "measure(output)"))
+    found = judge(path, ("var().item()", "var()"))
+    assert found.verdict is Verdict.INCONCLUSIVE
+    assert "`measure` now returns a tensor" in found.reason
+    assert judge(path, ("var().item()", "var()"), snippets_verified=True).verdict is Verdict.VERIFIED
 
 
 def test_a_program_that_ignores_the_seed_is_not_blamed_on_the_repair(forking, program):

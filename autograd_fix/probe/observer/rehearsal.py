@@ -107,6 +107,7 @@ class Rehearsal(ProcessSession):
             "rates": sorted(self.rates),
             "graphs_kept": self.graphs_kept,
             "stops": self._gradient_stops(),
+            "returned": sorted(scratch.returned),
             "traced": self._may_trace,
             "lines_run": {path: sorted(lines) for path, lines in scratch.lines_run.items()},
         }

@@ -10,6 +10,8 @@ import shutil
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -26,6 +28,7 @@ _CHANGES = {
 }
 
 lines_run: dict[str, set[int]] = {}
+returned: set[tuple[str, str]] = set()  # each function of the changed files, with the types that it gave back
 _folders: dict[str, str] = {}
 
 
@@ -94,9 +97,22 @@ def _trace_call(frame: FrameType, event: str, argument: Any) -> Any:
 
     def trace_line(frame: FrameType, event: str, argument: Any) -> Any:
         seen.add(frame.f_lineno)
+        if event == "return":
+            name = frame.f_code.co_name
+            returned.update((name, kind) for kind in _types(argument) if not name.startswith("<"))
         return trace_line
 
     return trace_line
+
+
+def _types(value: Any, path: str = "") -> Iterator[str]:
+    if type(value) in (list, tuple, dict) and path.count("/") < 3:
+        for key, item in islice(value.items() if type(value) is dict else enumerate(value), 16):
+            yield from _types(item, f"{path}/{key if type(key) is str or type(value) is tuple else ''}")
+    elif any(kind.__name__ == "Tensor" for kind in type(value).__mro__):
+        yield f"{path} tensor"
+    elif isinstance(value, float) or type(value).__module__ == "numpy":
+        yield f"{path} number"
 
 
 def _leave_with_parent(report_folder: str, parent: int) -> None:
