@@ -13,6 +13,7 @@ from .request import DISCARDED
 
 RUNTIME = "__runtime__"
 FILENAME = "<checked code>"
+MAX_GUARDED_DEPTH = 5  # Python compiles at most 20 nested blocks, and each guard is one more
 FRAME_BOUND_CALLS = ("super", "locals", "globals")
 
 
@@ -82,9 +83,11 @@ class _Rewriter:
             elif isinstance(node, ast.Return):
                 rescue.append(ast.Return(_runtime("free", index, self.current.scope)))
             handler = ast.ExceptHandler(_load("Exception"), "__error__", rescue)
-            guarded = ast.Try(body if isinstance(body, list) else [body], [handler], [], [])
+            guarded = body if isinstance(body, list) else [body]
+            if not self.current.children or len([*self.current.ancestors()]) < MAX_GUARDED_DEPTH:
+                guarded = [ast.Try(guarded, [handler], [], [])]
             skipped = [_assign(name, _runtime("free", index, name)) for name in sorted(self.assigned_within())]
-            return [ast.copy_location(ast.If(_runtime("begin", index), [guarded], skipped), node)]
+            return [ast.copy_location(ast.If(_runtime("begin", index), guarded, skipped), node)]
         finally:
             self.current = outer
 
