@@ -110,6 +110,6 @@ def variables(frame: FrameType) -> dict[str, Any]:
     values = dict(snapshot)
     # Before 3.13 the frame keeps this snapshot, which would keep the user's tensors alive after they are rebound.
     is_snapshot = sys.version_info < (3, 13) and frame.f_code.co_flags & CO_OPTIMIZED
-    if is_snapshot and sys.gettrace() is None and not {"locals", "vars", "exec", "eval"} & {*frame.f_code.co_names}:
+    if is_snapshot and frame.f_trace is None and not {"locals", "vars", "exec", "eval"} & {*frame.f_code.co_names}:
         snapshot.clear()
     return values

@@ -97,6 +97,7 @@ def _trace_call(frame: FrameType, event: str, argument: Any) -> Any:
 
     def trace_line(frame: FrameType, event: str, argument: Any) -> Any:
         seen.add(frame.f_lineno)
+        frame.f_locals  # noqa: B018  (refreshes a snapshot that would keep the last step's graph alive)
         if event == "return":
             name = frame.f_code.co_name
             returned.update((name, kind) for kind in _types(argument) if not name.startswith("<"))
