@@ -24,7 +24,7 @@ from pygls.lsp.client import LanguageClient
 LINES = range(950, 1101)
 TARGET_MS = 50
 MEMORY_EDITS = 1000
-MOST_GROWTH_MB = 5
+MOST_GROWTH_MB = 2
 
 
 class Typist:

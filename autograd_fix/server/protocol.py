@@ -1,4 +1,4 @@
-"""pygls, with lines counted as LSP counts them.
+"""pygls, with lines counted as LSP counts them, and without its leak.
 
 pygls splits a buffer with `str.splitlines`, which also breaks at a form feed or U+2028. Every later change would then
 land on the wrong line, and a repair would be computed for a text that the editor does not hold.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Generator, Sequence
+from concurrent.futures import Future
 from operator import attrgetter
 from typing import Any
 
@@ -40,6 +41,12 @@ class Protocol(LanguageServerProtocol):
             position_encoding=self.workspace.position_encoding,
         )
         return result
+
+    def _check_handler_result(self, future: Future[Any]) -> None:
+        """pygls keeps the future of every notification for ever, which comes to 2 kB a keystroke."""
+        super()._check_handler_result(future)
+        for key in [key for key, kept in self._request_futures.items() if kept is future]:
+            del self._request_futures[key]
 
 
 def capability(server: LanguageServer, dotted_name: str) -> Any:

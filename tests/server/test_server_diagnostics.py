@@ -116,3 +116,15 @@ async def test_bad_settings_are_reported_once(editor, write_files):
     assert str(folder / "pyproject.toml") in pop_up.message
     assert "unknown rule `item-in-los`" in pop_up.message
     editor.client.messages.clear()
+
+
+async def test_an_import_that_was_just_typed_counts_for_the_imported_file(editor, write_files):
+    folder = write_files({"measures.py": LOSSES, "train.py": CALLER.replace("from measures", "from elsewhere")})
+    measures, train = editor.open(folder / "measures.py"), editor.open(folder / "train.py")
+    assert await editor.diagnostics(measures) == await editor.diagnostics(train) == []
+    editor.replace(train, "from elsewhere", "from measures")
+    await editor.rules_become(measures, ["item-in-loss"])
+    editor.replace(measures, ".item()", "")
+    assert await editor.diagnostics(measures) == []
+    editor.replace(measures, ".mean()", ".mean().item()")
+    await editor.rules_become(measures, ["item-in-loss"])
