@@ -33,6 +33,7 @@ _folders: dict[str, str] = {}
 
 
 def confine(orders: dict[str, Any], report_folder: str) -> None:
+    threading.Thread(target=_leave_with_parent, args=(report_folder, orders["parent"]), daemon=True).start()
     _folders.update(tree=orders["tree"], copy=orders["copy"], own=orders["own"])
     # An editable install points at the real tree.
     sys.path[:] = [_in_copy(entry) for entry in sys.path]
@@ -40,7 +41,6 @@ def confine(orders: dict[str, Any], report_folder: str) -> None:
     lines_run.update({path: set() for path in orders["files"]})
     sys.settrace(_trace_call)
     threading.settrace(_trace_call)
-    threading.Thread(target=_leave_with_parent, args=(report_folder, orders["parent"]), daemon=True).start()
 
 
 def _is_inside(path: str, folder: str) -> bool:
@@ -91,7 +91,10 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _trace_call(frame: FrameType, event: str, argument: Any) -> Any:
     file = frame.f_code.co_filename
-    seen = lines_run.get(file if os.path.isabs(file) else os.path.abspath(file))
+    try:
+        seen = lines_run.get(file if file.startswith("<") or os.path.isabs(file) else os.path.abspath(file))
+    except OSError:  # the working folder is gone
+        return None
     if seen is None:
         return None
 
