@@ -197,3 +197,40 @@ def test_a_library_that_did_not_run_cannot_be_replaced_on_trust(judge):
     verification = judge(program, ("torch.tensor(erf(out.detach().numpy()))", "torch.erf(out)"))
     assert verification.verdict is Verdict.INCONCLUSIVE
     assert "erf" in verification.reason
+
+
+def test_an_input_that_is_rebound_under_no_grad_can_be_repaired(judge):
+    program = """\
+        import torch
+
+
+        def attack(model, x):
+            x = x.clone().requires_grad_()
+            for _ in range(3):
+                model(x).sum().backward()
+                with torch.no_grad():
+                    x = x + 0.1 * x.grad
+            return x
+        """
+    flagged = ("    return x", "        x.requires_grad_()\n    return x")
+    assert judge(program, flagged).verdict is Verdict.VERIFIED
+    assert judge(program, flagged, ("x + 0.1", "x - 0.1")).verdict is Verdict.REJECTED
+
+
+def test_clearing_a_discriminator_too_early_lets_the_generators_gradient_in(judge):
+    program = """\
+        def train(G, D, opt_G, opt_D, loader):
+            for z, real in loader:
+                loss_D = D(G(z).detach()).mean() - D(real).mean()
+                loss_D.backward()
+                opt_D.step()
+                opt_G.zero_grad()
+                loss_G = -D(G(z)).mean()
+                loss_G.backward()
+                opt_G.step()
+        """
+    clear = "        opt_D.zero_grad()\n"
+    assert judge(program, ("        loss_D.back", clear + "        loss_D.back")).verdict is Verdict.VERIFIED
+    early = judge(program, ("opt_D.step()\n", "opt_D.step()\n" + clear))
+    assert early.verdict is Verdict.REJECTED
+    assert "computed for something else" in early.reason

@@ -95,3 +95,44 @@ def test_removing_a_deliberate_cut_is_never_verified(judge):
     verification = judge(program, (".detach()", ""))
     assert verification.verdict is Verdict.INCONCLUSIVE
     assert "may be intended" in verification.reason
+
+
+def test_a_dropped_clamp_is_never_verified_though_short_runs_never_reach_it(judge):
+    program = """\
+        import torch
+
+
+        def attack(model, images, eps=0.5):
+            delta = torch.zeros_like(images, requires_grad=True)
+            for _ in range(100):
+                model(images + delta).sum().backward()
+                delta = (delta + 0.01 * delta.grad.sign()).clamp(-eps, eps)
+            return delta.detach()
+        """
+    leaf = ".detach().requires_grad_()"
+    assert judge(program, ("-eps, eps)", f"-eps, eps){leaf}")).verdict is Verdict.VERIFIED
+    assert judge(program, (".clamp(-eps, eps)", leaf)).verdict is Verdict.INCONCLUSIVE
+
+
+def test_a_repair_that_makes_the_gradient_nan_is_not_narrowed_into_a_pass(judge):
+    verification = judge(PROGRAM.replace("out.abs()", "(out - out).sqrt()"), *REPAIR)
+    assert verification.verdict is Verdict.INCONCLUSIVE
+    assert "NaN" in verification.reason
+
+
+def test_a_failure_of_the_verifier_itself_is_never_excused(judge, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from autograd_fix.verify.encoding import encode_request
+    from autograd_fix.verify.worker import judge as worker
+    from autograd_fix.verify.worker import noise, request
+
+    class InThisProcess:
+        def verify(self, old, new, findings, others):
+            message = encode_request(old, new, [finding.claim for finding in findings], [])
+            return worker.answer(request.decode(message), torch.device("cpu"))
+
+    assert judge(PROGRAM, *REPAIR, using=InThisProcess())["verdict"] == "verified"
+    monkeypatch.setattr(noise, "FOLD_WIDTH", None)
+    reply = judge(PROGRAM, *REPAIR, using=InThisProcess())
+    assert reply["verdict"] == "inconclusive"
+    assert "the verifier failed" in reply["reason"]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import re
+import traceback
 
 from .program import Site
 
 AUTOGRAD_ERROR = re.compile(
     r"requires?[ _]grad|leaf|in-?place operation|inplace|second time|grad_fn|used in the graph|differentiated Tensors"
+)
+BOOKKEEPING = frozenset(
+    f"{__package__}.{name}" for name in ("noise", "differences", "forgiveness", "ledger", "observe", "steering", "task")
 )
 
 
@@ -23,6 +27,12 @@ def summary(error: BaseException) -> str:
 def kind_of(error: BaseException) -> str:
     """An error without the sizes in it."""
     return re.sub(r"[^a-zA-Z]", "", summary(error))[:48]
+
+
+def is_own_fault(error: BaseException) -> bool:
+    """Whether the verifier's bookkeeping failed, and not the checked code. That must never pass for an excuse."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return bool(frames) and frames[-1].f_globals.get("__name__") in BOOKKEEPING
 
 
 class Stop(BaseException):

@@ -32,7 +32,7 @@ def noise(seed: str, shape: tuple[int, ...], like: Tensor | None = None) -> Tens
 
 def fold(tensor: Tensor, seed: str) -> Tensor:
     """A few numbers that depend linearly on every element."""
-    flat = tensor.reshape(-1).to(torch.get_default_device(), torch.get_default_dtype())
+    flat = tensor.reshape(-1).to(torch.empty(0))  # the default device and precision
     count = max(len(flat), 1)
     if count > FOLD_WIDTH:
         flat = nn.functional.pad(flat, (0, -count % FOLD_WIDTH)).view(-1, FOLD_WIDTH).sum(0)

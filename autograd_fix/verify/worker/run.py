@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from .calls import call
 from .differences import Differences, Leaves, Recording
 from .entries import run_entries
-from .failure import Stop, kind_of, summary
+from .failure import Stop, is_own_fault, kind_of, summary
 from .forgiveness import Forgiveness
 from .hints import role_of
 from .noise import CODE_SIZE, noise
@@ -129,6 +129,9 @@ class Run:
     ) -> None:
         """Lets a failure pass if the old code had it too, away from the repair. Otherwise the run ends."""
         if self.stopped:
+            raise self.stopped
+        if is_own_fault(error):
+            self.stopped = Stop(f"the verifier failed: {summary(error)}", site, is_doubtful=True)
             raise self.stopped
         is_essential = site.is_essential if is_essential is None else is_essential
         if self.mode.learns and not is_essential:

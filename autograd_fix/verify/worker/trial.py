@@ -88,6 +88,8 @@ class Trial:
         needed = self.task.needed(run.program)
         missing = [each for each in needed if each not in run.covered or each in run.failed]
         missing = [each for each in missing if not self.task.may_stay_unreached(each, run)]
+        if run.program is self.task.old:  # a statement on the way that was skipped whole would break the chain
+            missing += [each for each in self.task.sources if each in run.failed and each not in missing]
         steered = [run.steering.aim_at(each, set()) for each in missing if each not in run.covered]
         if run.program is self.task.old:
             spared = {up for each in needed for up in each.ancestors() if isinstance(up.node, ast.If)}
