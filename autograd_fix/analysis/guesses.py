@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import names, naming, objects
 from autograd_fix.analysis.classes import Class
-from autograd_fix.analysis.modules import Module
+from autograd_fix.analysis.modules import Module, last_name
 from autograd_fix.analysis.values import Kind, Op, Value
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _named_alike(tracer: Tracer, parameter: Value) -> Class | None:
         networks = [
             (module, node)
             for module, node in nearby
-            if _has_forward(node) and naming.is_criterion(node.name) == wants_loss
+            if _is_a_network(node) and naming.is_criterion(node.name) == wants_loss
         ]
         candidates = [(module, node) for module, node in networks if not _is_a_part(node, everything)]
     else:
@@ -70,13 +70,14 @@ def _named_alike(tracer: Tracer, parameter: Value) -> Class | None:
     return found.ref if found and found.kind is Kind.CLASS and not found.ref.is_autograd_function else None
 
 
-def _has_forward(node: ast.ClassDef) -> bool:
-    return any(isinstance(member, ast.FunctionDef) and member.name == "forward" for member in node.body)
+def _is_a_network(node: ast.ClassDef) -> bool:
+    has_forward = any(isinstance(member, ast.FunctionDef) and member.name == "forward" for member in node.body)
+    return has_forward or any(last_name(base) == "Module" for base in node.bases)
 
 
 def _is_a_part(node: ast.ClassDef, classes: list[tuple[Module, ast.ClassDef]]) -> bool:
     mention = re.compile(rf"\b{node.name}\b")
     return any(
-        other is not node and _has_forward(other) and mention.search(module.lines_of(other))
+        other is not node and _is_a_network(other) and mention.search(module.lines_of(other))
         for module, other in classes
     )
