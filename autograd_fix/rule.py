@@ -19,6 +19,7 @@ class Trigger(NamedTuple):
 
     patterns: tuple[str, ...]  # the first is searched for most often, so it should be rare and start with literal text
     function: str = ""  # only functions of this name; else any, and a file's top level
+    follows_imports: bool = False
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def _may_be_cleared_elsewhere(trace: Trace, optimizer: Value) -> bool:
     for call in trace.all(Op.CALL):
         given = call.args.positional[call.ref is None and call.library == "" :] + list(call.args.named.values())
         is_inspection = call.library in ("torch", "builtins") or not naming.words(call.name).isdisjoint(
-            {"lr", "save", "load", "checkpoint", "scheduler", "schedule"}
+            {"lr", "rate", "save", "load", "checkpoint", "scheduler", "schedule"}
         )
         if not is_inspection and any(value.identity in owners for value in given):
             return True

@@ -16,22 +16,27 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 
+OF_OBJECTS = r"[\[{]\s*(?:\S+: )?[\w.]*[A-Z]\w+\("
+FILLED_LATER = r"(?:\[\]|\{\}|list\(\)|dict\(\))(?s:.*)self\.\1(?:\.append|\.extend| \+=|\[)"
 NOTE = "The state dict gains keys, so checkpoints saved before this repair need `strict=False` to load."
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for store in trace.all(Op.STORE):
         owner, holder = store.inputs
-        if store.frame.name != "__init__" or holder.kind not in CONTAINERS or not layers.is_module(owner):
+        if (
+            store.frame.name != "__init__"
+            or holder.kind not in CONTAINERS
+            or owner.kind is not Kind.OBJECT
+            or not layers.is_module(owner)
+        ):
             continue
         versions = [value for value in trace.all(Op.PACK) if value.identity is holder.identity]
         items = list(dict.fromkeys(item for version in versions for item in version.inputs))
         lost = [
             item
             for item in items
-            if _is_trainable(item)
-            and store.frame in item.identity.frame.stack()
-            and not _is_registered(trace, item, holder)
+            if _is_trainable(item) and store.frame in item.identity.frame.stack() and not _is_registered(trace, item)
         ]
         if lost and not holder.identity.name.startswith(("Module", "Parameter")) and not _is_handled(trace, store):
             yield Diagnosis(
@@ -54,23 +59,17 @@ def _is_trainable(item: Value) -> bool:
     return is_layer or (item.leaf and item.base.name == "Parameter")
 
 
-def _is_registered(trace: Trace, item: Value, holder: Value) -> bool:
+def _is_registered(trace: Trace, item: Value) -> bool:
     """Stored as an attribute, or given to anything that may register it."""
     for value in trace.values[item.identity.time :]:
-        is_taker = (
-            value.op in (Op.STORE, Op.NEW)
-            or (value.op is Op.CALL and value.ref is None)
-            or (value.op is Op.PACK and value.identity.name.startswith(("Module", "Parameter")))
-        )
-        taken = (
-            [
-                *value.inputs,
-                *(inner for given in value.inputs if value.op is not Op.STORE for inner in containers.items_of(given)),
-            ]
-            if is_taker
-            else []
-        )
-        if any(given.identity is item.identity for given in taken[value.op is Op.STORE :]):
+        is_a_container = value.op is Op.PACK and value.identity.name.startswith(("Module", "Parameter"))
+        if value.op is Op.STORE:
+            taken = list(value.inputs[1:])
+        elif value.op is Op.NEW or (value.op is Op.CALL and value.ref is None) or is_a_container:
+            taken = [inner for given in value.inputs for inner in (given, *containers.items_of(given))]
+        else:
+            continue
+        if any(given.identity is item.identity for given in taken):
             return True
     return False
 
@@ -145,7 +144,11 @@ class Stack(nn.Module):
 """,
     find=find,
     triggers=(
-        Trigger((r"\.append\(", r"\A(?!(?s:.*)(?:ModuleList|Sequential))", r"\.append\([\w.]*[A-Z]"), "__init__"),
-        Trigger((r"self\.\w+ = (?:[\[{]|list\(|dict\()", r"super\(", r"[\[(.:] ?[A-Z]\w+\("), "__init__"),
+        Trigger((r"\.append\([\w.]*[A-Z]", r"\A(?!(?s:.*)(?:ModuleList|Sequential))"), "__init__"),
+        Trigger(
+            (rf"self\.(\w+) = (?:{OF_OBJECTS}|{FILLED_LATER})", r"super\(", r"\b[A-Z]\w+\("),
+            "__init__",
+            follows_imports=True,
+        ),
     ),
 )

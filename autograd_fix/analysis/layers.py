@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -60,6 +61,16 @@ def construct(tracer: Tracer, node: ast.AST, name: str, args: Arguments) -> Valu
 
 def has_weights(layer: Value) -> bool:
     made = layer.identity
+    if isinstance(made.ref, Instance):
+        constructors = [
+            home.enclosing.module.lines_of(home.members["__init__"])
+            for home in made.ref.of.lineage
+            if "__init__" in home.members
+        ]
+        parts = {name for text in constructors for name in re.findall(r"self\.\w+ = (?:\w+\.)*(\w+)\(", text)}
+        return any(
+            name not in facts.LAYERS_WITHOUT_WEIGHTS and not facts.is_loss_function(name) for name in parts
+        ) or bool(made.ref.of.all_outside_bases - {"Module"})
     if made.name == "Sequential" and not made.args.open:
         return any(part.kind is not Kind.LAYER or has_weights(part) for part in made.inputs)
     return made.name not in facts.LAYERS_WITHOUT_WEIGHTS and not facts.is_loss_function(made.name)

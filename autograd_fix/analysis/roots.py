@@ -51,13 +51,14 @@ def traces(project: Project, module: Module, triggers: Iterable[Trigger]) -> Ite
     if "oss" in text or "training_step" in text:
         for definition in _callers_first([item for item in module.definitions if _may_return_a_loss(item)]):
             if definition.node not in visited:
-                yield _recorded(trace_function(project, definition, Reach.LOSS), visited)
-    for matched in _triggered(module, triggers) if any(word in text for word in TORCH_WORDS) else ():
+                yield _recorded(trace_function(project, definition, Reach.NEARBY), visited)
+    triggered = _triggered(module, triggers) if any(word in text for word in TORCH_WORDS) else {}
+    for matched, reach in triggered.items():
         if matched is None:
             if module.tree not in visited:
-                yield _recorded(trace_script(project, module, Reach.LOCAL), visited)
+                yield _recorded(trace_script(project, module, reach), visited)
         elif matched.node not in visited and not _is_in_autograd_function(matched):
-            yield _recorded(trace_function(project, matched, Reach.LOCAL), visited)
+            yield _recorded(trace_function(project, matched, reach), visited)
 
 
 def _recorded(trace: Trace, visited: set[ast.AST]) -> Trace:
@@ -133,18 +134,18 @@ def _is_in_autograd_function(definition: Definition) -> bool:
     )
 
 
-def _triggered(module: Module, triggers: Iterable[Trigger]) -> list[Definition | None]:
+def _triggered(module: Module, triggers: Iterable[Trigger]) -> dict[Definition | None, Reach]:
     """The functions that a trigger matches; None stands for the top level."""
     definitions = module.definitions
     named: dict[str, list[tuple[Definition | None, str]]] = {}
-    found: dict[Definition | None, None] = {}
-    for patterns, function in triggers:
+    found: dict[Definition | None, Reach] = {}
+    for patterns, function, follows_imports in triggers:
         if function and function not in named:
             named[function] = [(item, item.text) for item in definitions if item.node.name == function]
         for definition, text in named[function] if function else _around(module, definitions, patterns[0]):
             if all(_compiled(pattern).search(text) for pattern in patterns):
-                found[definition] = None
-    return list(found)
+                found[definition] = Reach.NEARBY if follows_imports else found.get(definition, Reach.LOCAL)
+    return found
 
 
 def _around(module: Module, definitions: list[Definition], pattern: str) -> list[tuple[Definition | None, str]]:

@@ -22,7 +22,7 @@ class Reach(Enum):
     """How far a trace follows calls: their depth, and the values that it may make in them."""
 
     TRAINING = (10, 12_000)
-    LOSS = (4, 2_000)
+    NEARBY = (4, 2_000)
     LOCAL = (2, 400)  # for the many functions that only a rule's trigger leads to; other files are not loaded
 
 
