@@ -46,16 +46,12 @@ def _is_refused(trace: Trace, write: Value) -> bool:
     models = [value.ref for value in graph_of(leaf) if value.op is Op.WEIGHTS]
     if any(optimizers.is_held_fixed(trace, model) for model in models):
         return False
-    # Parameters that come from elsewhere may be frozen, unless the same code uses their gradients.
-    is_made_here = all(model.op is Op.NEW for model in models) and any(
-        frame.name == "__init__" for frame in write.frame.stack()
-    )
-    return (
-        is_made_here
-        or not models
-        or any(value.op is Op.GRAD for value in history_of(write))
-        or any(model in trace.shared(_trained) for model in models)
-    )
+    if not models or any(value.op is Op.GRAD for value in history_of(write)) or trace.shared(_trained) & set(models):
+        return True
+    # Parameters that come from elsewhere may be frozen, and a method may only be called under `no_grad`.
+    is_called_plainly = "no_grad" not in write.module.source.text and write.name == "setitem"
+    is_set_up = is_called_plainly or any(frame.name == "__init__" for frame in write.frame.stack())
+    return is_set_up and all(model.op is Op.NEW for model in models)
 
 
 def _trained(trace: Trace) -> set[Value]:
@@ -121,6 +117,7 @@ def fit(x, y, steps=10):
 """,
     find=find,
     triggers=(
+        Trigger((r"\.weight\[.*\] = ",)),
         Trigger((r"\.(?:weight|bias)\w*(?:\[.*\] *= |(?:\[.*\])?(?: [-+*/]= |\.[a-z]+_\())",), "__init__"),
         Trigger((r"\.grad\b", r"[-+]= .*\.grad\b", r"parameters\(\)")),
     ),

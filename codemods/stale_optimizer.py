@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import layers, optimizers, timeline
+from autograd_fix.analysis import facts, layers, optimizers, timeline
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace, history_of
 from autograd_fix.analysis.values import Op, Value
@@ -54,23 +54,27 @@ def _replacements(trace: Trace, optimizer: Value) -> list[Value]:
     return [
         store
         for store in stores
-        if _is_trainable(store.inputs[-1]) and store.inputs[-1].identity.time > optimizer.time
+        if _brings_new_weights(store.inputs[-1], optimizer)
         if not timeline.exclusive(store, optimizer) and not _builds_the_model(trace, store, optimizer)
     ]
 
 
-def _is_trainable(value: Value) -> bool:
-    return (layers.is_module(value) and layers.has_weights(value)) or (value.leaf and value.base.name == "Parameter")
+def _brings_new_weights(value: Value, optimizer: Value) -> bool:
+    made = value.identity
+    if made.name == "Sequential" or made.name in facts.WRAPPERS:
+        return any(_brings_new_weights(part, optimizer) for part in made.inputs)
+    is_trainable = (layers.is_module(value) and layers.has_weights(value)) or (value.leaf and made.name == "Parameter")
+    return is_trainable and made.time > optimizer.time and not _is_in_a_constructor(made, optimizer)
+
+
+def _is_in_a_constructor(value: Value, optimizer: Value) -> bool:
+    """A model's constructor is traced on demand, which may be after the optimizer was made."""
+    return any(frame.name == "__init__" and frame not in optimizer.frame.stack() for frame in value.frame.stack())
 
 
 def _builds_the_model(trace: Trace, store: Value, optimizer: Value) -> bool:
-    """A constructor, which is only traced on demand, or code that had already run before the optimizer was made."""
-    is_constructor = any(
-        frame.name == "__init__" and frame not in optimizer.frame.stack() for frame in store.frame.stack()
-    )
-    return is_constructor or any(
-        other.node is store.node and other.time < optimizer.time for other in trace.all(Op.STORE)
-    )
+    ran_before = any(other.node is store.node and other.time < optimizer.time for other in trace.all(Op.STORE))
+    return ran_before or _is_in_a_constructor(store, optimizer)
 
 
 def _is_left_out(trace: Trace, optimizer: Value, store: Value, made: list[Value]) -> bool:
@@ -93,13 +97,22 @@ def _repair(trace: Trace, optimizer: Value, stores: list[Value], patch: Patch) -
     frame, editor = optimizer.frame, patch.at(optimizer)
     own = timeline.statement_in(stores[-1], frame)
     anchor = own and timeline.lifted(own, frame, optimizer.statement)
-    uses = [value for value in trace.all(Op.READ) if value.identity is optimizer and value.time < stores[-1].time]
+    uses = [value for value in trace.all(Op.READ) if value.identity is optimizer and value.time < stores[0].time]
     moved = list(dict.fromkeys([optimizer.statement, *(timeline.statement_in(use, frame) for use in uses)]))
     siblings = frame.module.siblings(optimizer.statement)
     is_fresh = all(
         value.statement is optimizer.statement for value in history_of(optimizer) if value.op is Op.PARAMETERS
     )
-    if anchor and is_fresh and all(isinstance(statement, ast.Assign) and statement in siblings for statement in moved):
+    is_repeated = len(stores[0].block.loops()) > len(optimizer.block.loops())
+    if is_repeated and stores[0].op is Op.BIND and is_fresh and len(moved) == 1 and stores[0].frame is frame:
+        editor.insert_after(stores[0].statement, editor.lines(optimizer.statement))  # each new model gets its own
+        return
+    if (
+        anchor
+        and is_fresh
+        and not is_repeated
+        and all(isinstance(statement, ast.Assign) and statement in siblings for statement in moved)
+    ):
         for statement in filter(None, moved):
             editor.move(statement, after=anchor)
         return

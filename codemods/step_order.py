@@ -23,6 +23,10 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
         clearing = timeline.last_before(trace.all(Op.ZERO_GRAD), step, partial(_always_clears, trace, step))
         if clearing is None or timeline.between(backwards, clearing, step):
             continue
+        if timeline.between(trace.all(Op.GRAD), clearing, step) or any(
+            store.name == "grad" for store in timeline.between(trace.all(Op.STORE), clearing, step)
+        ):
+            continue  # the gradients are filled in by hand
         loop = timeline.current_pass(step)
         same_pass = [
             call for call in backwards if timeline.is_within(call, loop) and not timeline.exclusive(call, step)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from autograd_fix.analysis import facts, layers, leaves, optimizers, timeline
-from autograd_fix.analysis.trace import Trace, graph_of
+from autograd_fix.analysis.trace import Trace, graph_of, reachable
 from autograd_fix.analysis.values import Op, Value
 
 MOST_CALLS_APART = 4
@@ -39,7 +39,8 @@ def reuses(trace: Trace) -> list[Reuse]:
     found = []
     for index, second in enumerate(calls):
         for first in reversed(calls[max(index - MOST_CALLS_APART, 0) : index]):
-            shared = [value for value in graphs[second] if value in graphs[first] and _saves_tensors(trace, value)]
+            onward = _after(first, graphs[second], second.inputs[0])
+            shared = [value for value in onward if value in graphs[first] and _saves_tensors(trace, value)]
             if (
                 not shared
                 or not _both_run(first, second)
@@ -48,7 +49,7 @@ def reuses(trace: Trace) -> list[Reuse]:
                 continue
             entries = [
                 value
-                for value in graphs[second]
+                for value in onward
                 if value.op is Op.READ
                 and value.time > first.time > value.inputs[0].time
                 and value.is_live
@@ -98,6 +99,17 @@ def stale_weights(trace: Trace) -> list[StaleWeights]:
                 found.append(StaleWeights(stale[0], step, backward))
                 break
     return found
+
+
+def _after(first: Value, graph: dict[Value, None], loss: Value) -> dict[Value, None]:
+    """The graph, without what the branch of the first call set anew: there the other arm did not run."""
+    branches = {block.node for block in first.block.branches()}
+
+    def inputs(value: Value) -> list[Value]:
+        is_reset = value.op is Op.MERGE and value.node in branches and value.time > first.time
+        return [source for source in value.flows if source in graph and not (is_reset and source.time < first.time)]
+
+    return reachable([loss], inputs) if branches else graph
 
 
 def _is_partial(first: Value, second: Value) -> bool:

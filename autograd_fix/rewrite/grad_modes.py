@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
+from autograd_fix.analysis import optimizers
 from autograd_fix.analysis.diagnosis import NoRepair, Site
 from autograd_fix.analysis.facts import GRAD_OFF
 from autograd_fix.analysis.modules import FunctionNode, last_name
@@ -44,7 +45,8 @@ def _statements_off_the_path(trace: Trace, block: Block, node: ast.With, region:
             if isinstance(statement, ast.stmt) and value.node in on_path:
                 moving.add(statement)
             elif isinstance(statement, ast.stmt) and any(source.is_live for source in value.flows or value.inputs):
-                (staying if value.op is Op.CALL or value.in_place else reporting).add(statement)
+                is_frozen = value.op is Op.CALL and value.ref and value.ref.identity in trace.shared(optimizers.frozen)
+                (staying if (value.op is Op.CALL and not is_frozen) or value.in_place else reporting).add(statement)
     if staying & moving:
         raise NoRepair(
             "one statement in the block computes both the loss and something that should stay without a graph"
