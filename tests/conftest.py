@@ -1,9 +1,15 @@
 import importlib.util
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+
+def pytest_configure():
+    # A run in the background inherits an ignored SIGINT, and would hand that on to the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
