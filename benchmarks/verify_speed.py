@@ -22,7 +22,8 @@ TARGET_SECONDS = 0.5
 
 def main() -> int:
     cases = [meta.parent for meta in sorted(CASES.glob("*/case.toml")) if 'expect = "fix"' in meta.read_text("utf-8")]
-    seconds, verdicts, workers = [], [], set()
+    seconds: list[float] = []
+    verdicts, workers = [], set()
     with tempfile.TemporaryDirectory() as scratch, Verifier() as verifier:
         for case in [cases[0], *cases]:
             old = shutil.copytree(case / "before", Path(scratch, str(len(seconds)), "old"))

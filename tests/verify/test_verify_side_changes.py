@@ -136,3 +136,33 @@ def test_a_failure_of_the_verifier_itself_is_never_excused(judge, monkeypatch):
     reply = judge(PROGRAM, *REPAIR, using=InThisProcess())
     assert reply["verdict"] == "inconclusive"
     assert "the verifier failed" in reply["reason"]
+
+
+def test_a_repair_of_one_kind_may_not_upset_the_order_of_the_update(judge):
+    program = """\
+        import torch
+        from torch import nn
+
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.hidden = [nn.Linear(4, 4)]
+                self.head = nn.Linear(4, 1)
+
+            def forward(self, x):
+                return self.head(self.hidden[0](x))
+
+
+        def train(loader):
+            net = Net()
+            optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+            for x in loader:
+                optimizer.zero_grad()
+                net(x).sum().backward()
+                optimizer.step()
+        """
+    repair = ("[nn.Linear(4, 4)]", "nn.ModuleList([nn.Linear(4, 4)])")
+    backward, step = "        net(x).sum().backward()\n", "        optimizer.step()\n"
+    assert judge(program, repair).verdict is Verdict.VERIFIED
+    assert judge(program, repair, (backward + step, step + backward)).verdict is Verdict.REJECTED

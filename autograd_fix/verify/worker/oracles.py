@@ -158,13 +158,22 @@ def _update(trial: Trial, oracle: str) -> Outcome:
     return outcome
 
 
+def _broken_update(trial: Trial) -> Outcome | None:
+    """A repair that moves statements must not upset the order of backward, step and clearing."""
+    assert trial.reference and trial.repaired
+    old, new = trial.reference.training.ledger, trial.repaired.training.ledger
+    may_drop = old.dropped_labels()
+    added = sorted(new.update_complaints(may_drop) - old.update_complaints(may_drop))
+    if not added or UPDATE in trial.task.oracles:
+        return None
+    return Outcome(REJECTED, f"the step of {added[0].optimizer} {added[0].problem}")
+
+
 def _clip(trial: Trial, oracle: str) -> Outcome:
     assert trial.reference and trial.repaired
     old, new = trial.reference.training.ledger, trial.repaired.training.ledger
-    if UPDATE not in trial.task.oracles:
-        may_drop = old.dropped_labels()
-        if added := sorted(new.update_complaints(may_drop) - old.update_complaints(may_drop)):
-            return Outcome(REJECTED, f"the step of {added[0].optimizer} {added[0].problem}")
+    if broken := _broken_update(trial):
+        return broken
     if len(new.ever_clipped) != len(old.ever_clipped):
         return Outcome(REJECTED, "other tensors are clipped than before")
     return _cured(trial, oracle, old.clip_complaints(), new.clip_complaints(), "applies clipped gradients")
@@ -206,6 +215,10 @@ def _parts(module: nn.Module) -> list[Any]:
 def _trained(trial: Trial, oracle: str) -> Outcome:
     assert trial.reference and trial.repaired
     (old, old_count), (new, new_count) = untrained_tensors(trial.reference), untrained_tensors(trial.repaired)
+    # Once more tensors are trained, an unrelated fault may show in more of them, so only moves are held to account.
+    is_moved = any(each.called & {"step", "zero_grad", "backward"} for each in trial.task.old.changed)
+    if is_moved and (broken := _broken_update(trial)):
+        return broken
     claimed = old & set(map(fingerprint, _held(trial.reference.forgiveness.suspects)))
     if not claimed and any(claim.oracle == oracle for claim in trial.task.request.others):
         claimed = old - new

@@ -16,6 +16,7 @@ from .outline import CUTS
 from .plan import SIZE
 from .program import Site
 from .replacements import GradScaler, bound
+from .request import UPDATE
 from .standin import StandIn, encode, with_weight
 
 if TYPE_CHECKING:
@@ -157,6 +158,8 @@ def _code(run: Run, site: Site, callee: StandIn, inputs: list[Any]) -> tuple[Ten
         run.excuse(f"autograd {name} in {site.statement.key}", site, error)
     if run.has_weight(key) and not is_graphless:
         code = with_weight(code, run.weight(key, callee.name))
+        if UPDATE in run.oracles:  # like a network of several layers, it cannot backpropagate across a step
+            code = code + run.weight(key, callee.name).sin()
     if code is not None and (is_graphless or name == "sample"):
         code = code.detach()
     return code, batch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -81,8 +82,11 @@ class Task:
     @cached_property
     def depends_on_shapes(self) -> bool:
         """Whether the repair could be right for square tensors alone."""
-        old, new = ({part for each in side.changed for part in constants_in(each)} for side in (self.old, self.new))
-        return bool(new - old - {"True", "False"}) or (GRADIENT in self.oracles and not self.only_converts)
+        old, new = (
+            Counter(part for each in side.changed for part in constants_in(each)) for side in (self.old, self.new)
+        )
+        has_new_numbers = bool((new - old).keys() - {"True", "False"})
+        return has_new_numbers or (GRADIENT in self.oracles and not self.only_converts)
 
     @cached_property
     def kinds(self) -> dict[str, str]:

@@ -59,7 +59,7 @@ class Training:
         self.optimizers: list[Any] = []
         self.stepped: list[Any] = []
         self.reached: dict[int, Tensor] = {}
-        self.ledger = Ledger(is_needed=bool(run.oracles & {UPDATE, CLIP}))
+        self.ledger = Ledger(is_needed=bool(run.oracles & {UPDATE, CLIP, TRAINED}))
         self.scale = 1.0
 
     def tensors(self, given: Any) -> list[Tensor]:
