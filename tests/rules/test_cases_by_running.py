@@ -91,3 +91,15 @@ def test_the_repaired_program_computes_what_the_right_one_does(case, tmp_path):
     expected_words, expected_numbers = driven(case, copy_of(case / "after", tmp_path)[0])
     assert words == expected_words
     assert numbers == pytest.approx(expected_numbers, rel=1e-3, abs=2e-4)
+
+
+@pytest.mark.torch
+def test_apply_verifies_and_writes_every_repair(tmp_path):
+    import autograd_fix
+
+    cases = [case for case in CASES if field(case, "expect") == "fix"]
+    for case in cases:
+        shutil.copytree(case / "before", tmp_path / case.name)
+    report = autograd_fix.apply(tmp_path, write=True, unsafe_fixes=True, device="cpu")
+    assert len(report.findings) >= len(cases)
+    assert [(each.rule, str(each.path)) for each in autograd_fix.check(tmp_path).findings] == []

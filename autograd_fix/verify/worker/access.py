@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 TENSOR_PROPERTIES = frozenset(["data", "grad", "T", "mT", "ndim", "requires_grad", "grad_fn", "is_leaf"])
 NOT_TENSORS = ("object", "settings", "model", "shape", "device")
+MAPPINGS = (dict, nn.ModuleDict, nn.ParameterDict)
 
 
 def is_tensor_like(item: StandIn) -> bool:
@@ -93,7 +94,7 @@ def read_item(run: Run, site: Site, owner: Any, key: Any) -> Any:
             return ((SIZE,) * (2 if owner.owner else SIZE))[key] if isinstance(key, slice) else SIZE
         if not is_tensor_like(owner):
             return owner.element(0, distinct=False)
-    elif isinstance(owner, dict | nn.ModuleDict) and isinstance(key, StandIn) and key not in owner and len(owner):
+    elif isinstance(owner, MAPPINGS) and isinstance(key, StandIn) and key not in owner and len(owner):
         return next(iter(owner.values()))
     elif not isinstance(owner, Tensor | np.ndarray):
         try:
@@ -142,6 +143,8 @@ class Place:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         run, site, owner = vars(self)["target"]
+        if isinstance(owner, Tensor) and isinstance(key, StandIn) and key.role == "count":
+            key = 0
         indexes_tensor = any(isinstance(part, slice | Tensor) for part in leaves_of(key))
         if isinstance(owner, StandIn) and not (owner.is_tensor or (indexes_tensor and is_tensor_like(owner))):
             owner.members[key if isinstance(key, int | str) else 0] = value

@@ -219,7 +219,13 @@ class Entries:
         statements = [*task.faults, *task.old.statements_at(task.old.path)]
         is_used = any(getattr(node, "id", "") == name for each in statements for node in each.nodes)
         is_number = getattr(default, "value", None) is not None
-        return GRADIENT in task.oracles and (is_number or (is_used and self.run.setting.narrow))
+        # In `if limit: clip(limit)`, the branch cannot be forced while the limit is None.
+        tests = [up for each in task.faults for up in each.ancestors() if isinstance(up.node, ast.If)]
+        is_a_switch = all(
+            any(name in (getattr(node, "id", ""), getattr(node, "attr", "")) for each in group for node in each.nodes)
+            for group in (task.faults, tests)
+        )
+        return is_a_switch or (GRADIENT in task.oracles and (is_number or (is_used and self.run.setting.narrow)))
 
 
 def _is_method(definition: Statement) -> bool:

@@ -127,6 +127,8 @@ def candidates(
         return [Form("device")]
     if role == "shape":
         return [Form("shape"), INT]
+    if name == "setitem" and slot == 1:
+        return [Form("index", ()), Form("mask", (SIZE,)), *_tensors(item, name, slot, nested, peers, setting)]
     if name in TAKES_SEQUENCE and slot == 0 and not nested:
         return [Form("sequence", (SIZE,))]
     site = item.run.site

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 MAX_ITEMS = 64
 MAX_VALUES = 4096
-MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
+# `inplace` says how a layer works, and not what it computes.
+MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"} | {"inplace"}
 
 
 @dataclass
