@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 OF_OBJECTS = r"[\[{]\s*(?:\S+: )?[\w.]*[A-Z]\w+\("
 FILLED_LATER = r"(?:\[\]|\{\}|list\(\)|dict\(\))(?s:.*)self\.\1(?:\.append|\.extend| \+=|\[)"
+FILLED_FIRST = r" (\w+)(?:\.append\(| \+= \[)\s*[\w.]*[A-Z](?s:.*)self\.\w+ = \1\b"
 NOTE = "The state dict gains keys, so checkpoints saved before this repair need `strict=False` to load."
 
 
@@ -144,7 +145,7 @@ class Stack(nn.Module):
 """,
     find=find,
     triggers=(
-        Trigger((r"\.append\([\w.]*[A-Z]", r"\A(?!(?s:.*)(?:ModuleList|Sequential))"), "__init__"),
+        Trigger((r"\.append\(|\+= \[", FILLED_FIRST), "__init__"),
         Trigger(
             (rf"self\.(\w+) = (?:{OF_OBJECTS}|{FILLED_LATER})", r"super\(", r"\b[A-Z]\w+\("),
             "__init__",

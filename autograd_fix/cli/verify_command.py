@@ -52,7 +52,7 @@ def _judge(
 ) -> tuple[Verification, list[Result]]:
     from autograd_fix.describing import describe
     from autograd_fix.sources.limits import allow_deep_code
-    from autograd_fix.verify.changes import faults_of, read_change
+    from autograd_fix.verify.changes import faults_of, read_change, uncured
     from autograd_fix.verify.encoding import PRESUMED
     from autograd_fix.verify.verifier import Verifier
 
@@ -85,7 +85,7 @@ def _judge(
             snippets_verified=verification.verdict is Verdict.VERIFIED,
         )
         verification = replace(real, snippets=verification.snippets)
-    left = [each for each in others if each.tier is not Tier.SUGGESTION]
+    left = [each for each in (*uncured(change, findings), *others) if each.tier is not Tier.SUGGESTION]
     if left and verification.verdict is Verdict.VERIFIED:
         place = change.old.read(left[0].span.path).place(left[0].span.start)
         where = f"{display_path(left[0].span.path)}{f' cell {place.cell}' if place.cell else ''} line {place.line}"

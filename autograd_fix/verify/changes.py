@@ -87,6 +87,13 @@ def faults_of(change: Change) -> tuple[list[Finding], list[Finding]]:
     return meant, [each for each in found if each not in meant and units & set(map(_unit, _scopes(each, outlines)))]
 
 
+def uncured(change: Change, findings: Iterable[Finding]) -> list[Finding]:
+    """Those of the findings that the new code still has, perhaps on a path that the runs did not take."""
+    starts = [*change.paths, *(other for path in change.paths for other in engine.importers(change.old, path))]
+    remaining = {_identity(change.new, each) for each in _findings(change.new, starts, repairs=False)}
+    return [each for each in findings if _identity(change.old, each) in remaining]
+
+
 def _unit(scope: Scope) -> Scope:
     """The top-level function or class that holds a scope."""
     return Scope(scope.path, scope.name.partition(".")[0])

@@ -102,4 +102,4 @@ def test_apply_verifies_and_writes_every_repair(tmp_path):
         shutil.copytree(case / "before", tmp_path / case.name)
     report = autograd_fix.apply(tmp_path, write=True, unsafe_fixes=True, device="cpu")
     assert len(report.findings) >= len(cases)
-    assert [(each.rule, str(each.path)) for each in autograd_fix.check(tmp_path).findings] == []
+    assert [each.message for each in autograd_fix.check(tmp_path).findings] == []

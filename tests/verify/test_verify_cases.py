@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from autograd_fix.verify.changes import faults_of, read_change
+from autograd_fix.verify.changes import faults_of, read_change, uncured
 from autograd_fix.verify.verdict import Verdict
 
 pytestmark = pytest.mark.torch
@@ -48,3 +48,14 @@ def test_a_suggestion_is_reproduced(verifier, case, tmp_path):
     verification = verifier.reproduce(change.old, faults_of(change)[0][0])
     assert verification.reproduced, verification.reason
     assert verification.verdict is Verdict.INCONCLUSIVE
+
+
+MORE_WRONG = sorted((Path(__file__).parents[2] / "fixtures" / "more_cases").glob("*/wrong*"))
+
+
+@pytest.mark.parametrize("repair", MORE_WRONG, ids=lambda repair: f"{repair.parent.name}/{repair.name}")
+def test_no_further_wrong_repair_is_verified(verifier, repair, tmp_path):
+    change = change_to(repair, tmp_path)
+    findings, others = faults_of(change)
+    is_whole = not others and not uncured(change, findings)
+    assert not is_whole or verifier.verify(change.old, change.new, findings).verdict is not Verdict.VERIFIED

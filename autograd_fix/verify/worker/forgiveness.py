@@ -56,6 +56,7 @@ class Forgiveness:
         self.run = run
         self.results: list[weakref.ref[Tensor]] = []
         self.suspects: list[Any] = []  # the values at the faults of TRAINED claims
+        self._last_carried: dict[ast.AST, int] = {}
         self.changed_gradient = False
         self.operand_has_graph = False
         self.lost_graph = ""  # where an operation that is a fault took a graph and gave none
@@ -127,7 +128,12 @@ class Forgiveness:
 
     def _is_kept(self, site: Site) -> bool:
         if self.covers(site, CARRIED):
-            return CARRIED in site.faults or CARRIED in site.tolerated
+            if CARRIED not in site.faults and CARRIED not in site.tolerated:
+                return False
+            # Only state from before the last backward is cut; within one step it is meant to carry its graph.
+            step, previous = len(self.run.training.firings), self._last_carried.get(site.node)
+            self._last_carried[site.node] = step
+            return step != previous
         if not self.covers(site, RETAINED):
             return False
         statement = site.statement.node

@@ -41,6 +41,10 @@ def answer(request: Request, device: torch.device) -> dict[str, Any]:
     if outcome.verdict == VERIFIED and (statement := side_changes.unexplained(task)):
         reason = f"the fault is cured, but no finding explains the change to {statement.place}"
         outcome = replace(outcome, verdict=INCONCLUSIVE, reason=reason)
+    covered = trial.reference.covered if trial.reference else ()
+    if outcome.verdict == VERIFIED and (statement := side_changes.unseen_reader(task, covered)):
+        reason = f"{statement.place} reads what has become a number, and did not run"
+        outcome = replace(outcome, verdict=INCONCLUSIVE, reason=reason)
     return {**vars(outcome), **assumptions(trial), "replay": replay_data(trial)}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
+from collections.abc import Container
 
 from .outline import FUNCTIONS, IMPORTS, Statement, constants_in
 from .request import CARRIED, DISCARDED, GATHER, GRADIENT, HOOK, INPUT_GRADIENT, NUMPY, RETAINED
@@ -46,8 +47,51 @@ def unexplained(task: Task) -> Statement | None:
             is_explained = _is_header_explained(task, statement, related)
         else:
             is_explained = statement in related or _serves_the_repair(task, statement)
-        if not is_explained or _drops_a_limit(task, statement):
+        if not is_explained or _drops_a_limit(task, statement) or _drops_an_input(task, statement):
             return statement
+    return None
+
+
+def _drops_an_input(task: Task, statement: Statement) -> bool:
+    """A setting or a condition that is no longer read matters for other values than the one that ran."""
+    if task.oracles & {GRADIENT, HOOK, GATHER} or isinstance(statement.node, (*IMPORTS, *FUNCTIONS, ast.With)):
+        return False
+    if statement.called & {"zero_", "fill_"} or any("zero_" in each.called for each in statement.children):
+        return False  # a fresh leaf has no gradient to clear
+    new_texts = {each.text for each in task.new.changed}
+    if isinstance(statement.node, ast.If) and any(each.text in new_texts for each in statement.children):
+        return True  # its body now runs under another condition, or under none
+    still_read = {name for each in task.new.changed for name in _names(each)}
+    return bool(_variables(task, statement) - still_read - statement.stored - _kept_names(statement))
+
+
+def _names(statement: Statement) -> set[str]:
+    return {getattr(node, "id", None) or getattr(node, "attr", "") for node in statement.nodes}
+
+
+def _kept_names(statement: Statement) -> set[str]:
+    """What a statement only acts on, as `optimizer` in a call that is now needless."""
+    node = statement.node
+    is_a_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call | ast.Attribute)
+    return _names(statement) if is_a_call and not statement.called & {"clip_grad_norm_", "clip_grad_value_"} else set()
+
+
+def unseen_reader(task: Task, covered: Container[Statement]) -> Statement | None:
+    """Code that did not run, and that reads an attribute whose tensors the repair turned into numbers."""
+    if RETAINED not in task.oracles or not task.added_calls & {"item", "float", "tolist"}:
+        return None
+    for fault in task.faults:
+        held = {
+            node.attr
+            for node in fault.nodes
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"
+        }
+        for each in task.old.outline(fault.path).statements:
+            reads = {
+                node.attr for node in each.nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
+            }
+            if each not in covered and held & reads and "clear" not in each.called:
+                return each
     return None
 
 
