@@ -38,7 +38,10 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
 def _repair(reuse: Reuse, carriers: list[Value], patch: Patch) -> None:
     loop = timeline.crossed_loop(reuse.first, reuse.second)
     step = reuse.steps[-1]
-    frame = loop.frame if loop else step.frame
+    is_at_hand = all(
+        isinstance(state.node, ast.Attribute) and state.frame.node is step.frame.node for state in carriers
+    )
+    frame = loop.frame if loop and not is_at_hand else step.frame
     done: set[str] = set()
     for state in carriers:
         name, bound = _name_in_loop(state, frame.node), state.inputs[0]

@@ -85,7 +85,10 @@ def train(model, loader, optimizer):
     find=find,
     triggers=(
         Trigger(
-            (r"\.(?:step|zero_grad|backward)[ \t]*(?:#.*)?\r?$", r"^\s*[\w.]+\.(?:step|zero_grad|backward)\s*(?:#.*)?$")
+            (
+                r"\.(?:step|zero_grad|backward)[ \t]*(?:#.*)?\r?$",
+                r"^\s*[\w(].*\.(?:step|zero_grad|backward)\s*(?:#.*)?$",
+            )
         ),
     ),
 )

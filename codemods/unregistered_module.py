@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 
-OF_OBJECTS = r"[\[{]\s*(?:\S+: )?[\w.]*[A-Z]\w+\("
+OF_OBJECTS = r"[\[{]\s*(?:\S+: )?[\w.]*(?:[A-Z]\w+|deepcopy)\("
 FILLED_LATER = r"(?:\[\]|\{\}|list\(\)|dict\(\))(?s:.*)self\.\1(?:\.append|\.extend| \+=|\[)"
-FILLED_FIRST = r" (\w+)(?:\.append\(| \+= \[)\s*[\w.]*[A-Z](?s:.*)self\.\w+ = \1\b"
+FILLED_FIRST = r" (\w+)(?:\.append\(| \+= \[)\s*[\w.]*(?:[A-Z]|deepcopy)(?s:.*)self\.\w+ = \1\b"
 NOTE = "The state dict gains keys, so checkpoints saved before this repair need `strict=False` to load."
 
 
@@ -147,7 +147,7 @@ class Stack(nn.Module):
     triggers=(
         Trigger((r"\.append\(|\+= \[", FILLED_FIRST), "__init__"),
         Trigger(
-            (rf"self\.(\w+) = (?:{OF_OBJECTS}|{FILLED_LATER})", r"super\(", r"\b[A-Z]\w+\("),
+            (rf"self\.(\w+) = (?:{OF_OBJECTS}|{FILLED_LATER})", r"super\("),
             "__init__",
             follows_imports=True,
         ),

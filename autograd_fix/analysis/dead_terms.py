@@ -18,7 +18,7 @@ def dead_term_paths(survey: Survey, sink: Sink, reviver: Reviver, *, whole: bool
     paths = []
     for revival in revivals:
         is_meant = _is_meant(survey, revival, sink) or (revival.cause is Cause.NO_GRAD and reviver.is_fixed(revival))
-        is_doubtful = sink.certainty is Certainty.NAMED and revival.cause > Cause.DETACH
+        is_doubtful = sink.certainty is Certainty.NAMED and revival.cause > Cause.NO_GRAPH
         if is_stale(revival, sink, whole=whole) or is_doubtful or (is_meant and not whole):
             continue
         path = survey.path(sink, revival)

@@ -51,8 +51,10 @@ def _is_in_a_residual(survey: Survey, derivative: Value, sink: Sink) -> bool:
     """`(du + u) ** 2`: a model's derivative is added to its own output, and the sum is a loss and no model's input."""
     graph, output = survey.liveness.graph(sink.loss), derivative.inputs[0]
     onward = reachable([derivative], lambda value: [user for user in survey.trace.users(value) if value in user.flows])
-    if sink.at.name != "backward" or any(
-        value.op is Op.CALL or value.name in facts.SAVES_OPERANDS - {"mul"} | {"linear"} for value in onward
+    if (
+        sink.at.name == "grad"
+        or sink.certainty is Certainty.OUTPUT
+        or any(value.op is Op.CALL or value.name in facts.SAVES_OPERANDS - {"mul"} | {"linear"} for value in onward)
     ):
         return False
     calls = {value for value in survey.liveness.graph(output) if value.op is Op.CALL}

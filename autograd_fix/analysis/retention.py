@@ -71,8 +71,16 @@ def _added(holder: Value) -> list[Value]:
     is_sum = holder.name == "add" and isinstance(holder.node, ast.AugAssign | ast.BinOp) and len(holder.inputs) == 2
     if is_sum and isinstance(holder.node, ast.BinOp):
         parent = holder.module.parents[holder.node]
-        is_sum = isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == ast.unparse(holder.node.left)
+        is_sum = isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == ast.unparse(_total(holder).node)
     return list(holder.inputs[1:]) if is_sum else []
+
+
+def _total(holder: Value) -> Value:
+    """What is added to: `mean` in `0.9 * mean + 0.1 * loss`."""
+    left = holder.inputs[0]
+    if left.op is Op.MATH and left.name == "mul" and isinstance(left.node, ast.BinOp):
+        return next((factor for factor in left.inputs if factor.is_live), left.inputs[-1])
+    return left
 
 
 def _tensors(value: Value) -> list[Value]:
@@ -91,7 +99,7 @@ def _outlives(holder: Value, step: Block) -> bool:
         return not timeline.is_within(holder.identity, step) or (
             isinstance(holder.identity.node, ast.Subscript | ast.Call) and holder.identity.block is holder.block
         )
-    total = holder.inputs[0]
+    total = _total(holder)
     starts = [value for value in total.alternatives() if not value.is_live]
     is_new_key = isinstance(total.node, ast.Subscript | ast.Call) and total.base.op is Op.CONSTANT
     return is_new_key or (

@@ -29,9 +29,14 @@ class Sink:
 
 def sinks(trace: Trace) -> list[Sink]:
     found = [Sink(call.inputs[0], call, Certainty.BACKWARD, call.time) for call in trace.all(Op.BACKWARD)]
+    only_differentiates = all(sink.at.name == "grad" for sink in found)
+    return found + _results(trace) if only_differentiates else found
+
+
+def _results(trace: Trace) -> list[Sink]:
     root = trace.root
-    if found or root is None or not root.returns or naming.is_evaluation(root.name) or _backpropagates(root):
-        return found
+    if root is None or not root.returns or naming.is_evaluation(root.name) or _backpropagates(root):
+        return []
     if root.name in FRAMEWORK_STEPS and root.owner:
         return _returned(trace, root, Certainty.BACKWARD if root.owner.all_outside_bases else Certainty.NAMED)
     is_forward = bool(root.name == "forward" and root.owner and root.owner.is_module)

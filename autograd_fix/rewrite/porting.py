@@ -148,6 +148,8 @@ class Porter:
         assert isinstance(node, ast.Call)
         twin = twins.TWINS.get(value.ref)
         called = quote(Site(value.module, node.func))
+        if value.ref in ("numpy.flip", "numpy.transpose") and self._rearranges(editor, value):
+            return
         if twin is None or value.args.open or (value.ref == "math.log" and len(value.inputs) > 1):
             raise NoRepair(f"{called} has no torch twin; this step needs a differentiable form that a person chooses")
         operands = [self._source(operand) for operand in value.args.positional[: twin.arrays]]
@@ -174,6 +176,16 @@ class Porter:
                 else:
                     self._as_tensor(editor, operand, on_path)
         self._call(editor, value, twin, editor.qualified("torch"), is_method=False)
+
+    def _rearranges(self, editor: Editor, value: Value) -> bool:
+        """Torch wants the axes as a sequence, and has no default for them."""
+        array, axes = self._source(value.inputs[0]), value.args.get(1, "axis", "axes")
+        if axes is None or array.kind in CONTAINERS or not (axes.kind in CONTAINERS or isinstance(axes.constant, int)):
+            return False
+        listed = editor.text(axes.node) if axes.kind in CONTAINERS else f"[{editor.text(axes.node)}]"
+        name = "flip" if value.name == "flip" else "permute"
+        editor.replace(value.node, f"{editor.qualified('torch')}.{name}({editor.text(array.node)}, {listed})")
+        return True
 
     def _call(self, editor: Editor, value: Value, twin: twins.Twin, owner: str, *, is_method: bool) -> None:
         keywords = twins.ROLL_KEYWORDS if twin.name == "roll" else twins.KEYWORDS

@@ -29,6 +29,11 @@ def fingerprint(tensor: Tensor) -> str:
     return f"{tuple(tensor.shape)} {flat[:3].tolist()} {flat.sum().item()}"
 
 
+def _is_a_view_of_weights(tensor: Tensor) -> bool:
+    """Made under `no_grad`, such a view passes for a leaf."""
+    return tensor._base is not None and tensor._base.requires_grad
+
+
 def graph_of(roots: Iterable[Any]) -> tuple[set[Any], list[Tensor]]:
     """The nodes that backward would visit, and the leaves that it would reach."""
     tensors = [root for root in roots if isinstance(root, Tensor) and root.requires_grad]
@@ -77,7 +82,7 @@ class Leaves:
         if isinstance(item, nn.Module):
             for parameter in item.parameters():
                 self.touch(parameter, name)
-        elif isinstance(item, Tensor) and item.requires_grad and item.is_leaf and item._base is None:
+        elif isinstance(item, Tensor) and item.requires_grad and item.is_leaf and not _is_a_view_of_weights(item):
             self.elements += 0 if id(item) in self.tensors else item.numel()
             self.tensors[id(item)] = item
             if name:

@@ -49,7 +49,31 @@ def unexplained(task: Task) -> Statement | None:
             is_explained = statement in related or _serves_the_repair(task, statement)
         if not is_explained or _drops_a_limit(task, statement) or _drops_an_input(task, statement):
             return statement
-    return None
+        if _forgets_a_parameter(task, statement):
+            return statement
+    return next((each for each in task.new.changed if _starts_the_input_afresh(task, each)), None)
+
+
+def _forgets_a_parameter(task: Task, statement: Statement) -> bool:
+    """The function no longer reads an argument, whose stand-in may have happened not to matter."""
+    function = next((up for up in statement.ancestors() if isinstance(up.node, FUNCTIONS)), None)
+    successor = task.new.outline(statement.path).definitions.get(statement.scope)
+    if function is None or successor is None or task.oracles & {HOOK, GATHER}:
+        return False
+    placing = [
+        node.value for node in statement.nodes if isinstance(node, ast.keyword) and node.arg in ("device", "dtype")
+    ]
+    only_places = {inner for node in placing for inner in ast.walk(node)}
+    read = {node.id for node in statement.nodes if isinstance(node, ast.Name) and node not in only_places}
+    parameters = {node.arg for node in function.nodes if isinstance(node, ast.arg)} - {"self", "device", "dtype"}
+    return bool(read & parameters - {name for each in successor.walk() for name in _names(each)})
+
+
+def _starts_the_input_afresh(task: Task, statement: Statement) -> bool:
+    """A new assignment that takes nothing from the input; on stand-ins the input may never have moved."""
+    replaced = {name for each in task.old.changed for name in each.stored}
+    read = {node.id for node in statement.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    return isinstance(statement.node, ast.Assign) and bool(statement.stored & task.inputs - replaced - read)
 
 
 def _drops_an_input(task: Task, statement: Statement) -> bool:
