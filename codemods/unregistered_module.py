@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 
-OF_OBJECTS = r"[\[{]\s*(?:\S+: )?[\w.]*(?:[A-Z]\w+|deepcopy)\("
+OF_OBJECTS = r"[\[{]\s*(?:\S+: )?[\w.]*(?:[A-Z]|deepcopy|make|build|create|block|layer)\w*\("
 FILLED_LATER = r"(?:\[\]|\{\}|list\(\)|dict\(\))(?s:.*)self\.\1(?:\.append|\.extend| \+=|\[)"
 FILLED_FIRST = r" (\w+)(?:\.append\(| \+= \[)\s*[\w.]*(?:[A-Z]|deepcopy)(?s:.*)self\.\w+ = \1\b"
 NOTE = "The state dict gains keys, so checkpoints saved before this repair need `strict=False` to load."

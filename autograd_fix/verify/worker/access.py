@@ -153,6 +153,7 @@ class Place:
             Operation(run, site, operator.setitem, "setitem", numpy=isinstance(owner, np.ndarray))(owner, key, value)
             run.training.wrote(owner)
         else:
+            key = key.key if isinstance(key, StandIn) and isinstance(owner, nn.ModuleDict | nn.ParameterDict) else key
             owner[key] = Layer(value) if isinstance(owner, nn.Module) and isinstance(value, StandIn) else value
 
     def __delattr__(self, name: str) -> None:

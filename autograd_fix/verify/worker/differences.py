@@ -82,7 +82,7 @@ class Leaves:
         if isinstance(item, nn.Module):
             for parameter in item.parameters():
                 self.touch(parameter, name)
-        elif isinstance(item, Tensor) and item.requires_grad and item.is_leaf and not _is_a_view_of_weights(item):
+        elif isinstance(item, Tensor) and item.requires_grad and not _is_a_view_of_weights(item) and item.is_leaf:
             self.elements += 0 if id(item) in self.tensors else item.numel()
             self.tensors[id(item)] = item
             if name:
@@ -100,8 +100,13 @@ class Leaves:
             leaf.data = leaf.data + step * self.direction(leaf)
 
     def made(self, site: Site, tensor: Any) -> None:
-        is_leaf = isinstance(tensor, Tensor) and tensor.requires_grad and tensor.is_leaf
-        if is_leaf and (site.statement.changed or site.on_path) and id(tensor) not in self.tensors:
+        is_trainable = isinstance(tensor, Tensor) and tensor.requires_grad and not _is_a_view_of_weights(tensor)
+        if (
+            is_trainable
+            and tensor.is_leaf
+            and (site.statement.changed or site.on_path)
+            and id(tensor) not in self.tensors
+        ):
             self.artificial[id(tensor)] = tensor
 
     def print_of(self, leaf: Tensor) -> str:

@@ -24,6 +24,7 @@ GUESSES = [
     ("real", (SIZE,)),
     ("real", (SIZE,) * 3),
     ("real", (SIZE,) * 4),
+    *(("real", (SIZE, width)) for width in (3, 2, 1)),  # colours, points, and one number a sample
 ]
 SECONDS_PER_WIDTH = 6.0
 

@@ -40,6 +40,8 @@ def unexplained(task: Task) -> Statement | None:
     kept_texts = {each.text for each in task.new.changed}
     for statement in task.old.changed:
         if statement.text in kept_texts:
+            if _changes_its_conditions(task, statement):
+                return statement
             continue  # moved or indented, which the runs do judge
         if isinstance(statement.node, IMPORTS):
             is_explained = not _redirects_import(task, statement)
@@ -52,6 +54,17 @@ def unexplained(task: Task) -> Statement | None:
         if _forgets_a_parameter(task, statement):
             return statement
     return next((each for each in task.new.changed if _starts_the_input_afresh(task, each)), None)
+
+
+def _changes_its_conditions(task: Task, statement: Statement) -> bool:
+    """A step or a backward call has moved into or out of an `if`, of which the runs may have taken only one arm."""
+
+    def conditions(each: Statement) -> list[str]:
+        return [up.key for up in each.ancestors() if isinstance(up.node, ast.If)]
+
+    moved = [each for each in task.new.changed if each.text == statement.text and each.scope == statement.scope]
+    is_essential = bool(statement.called & {"step", "backward"})
+    return is_essential and bool(moved) and all(conditions(each) != conditions(statement) for each in moved)
 
 
 def _forgets_a_parameter(task: Task, statement: Statement) -> bool:
