@@ -1,7 +1,7 @@
 import runpy
 
 import pytest
-from repairing import FIXTURES, SCRIPT, after, findings, read_repair
+from repairing import FIXTURES, SCRIPT, after, findings, findings_in, read_repair
 
 from autograd_fix.findings import Tier
 from autograd_fix.rule import all_rules
@@ -64,3 +64,10 @@ def test_the_rule_pages_are_up_to_date():
     root = FIXTURES.parent
     pages = runpy.run_path(str(root / "scripts" / "write_rule_pages.py"))["pages"]()
     assert {path.name: path.read_text("utf-8") for path in (root / "docs" / "rules").iterdir()} == pages
+
+
+@pytest.mark.parametrize(("files", "rules"), [([], ["missing-zero-grad"]), (["__init__.py"], [])])
+def test_a_library_may_leave_the_clearing_to_its_users(files, rules):
+    text = "def update(loss, optimizer):\n    loss.backward()\n    optimizer.step()\n"
+    workspace = Workspace([Source(SCRIPT, text), *(Source(SCRIPT.with_name(name), "") for name in files)])
+    assert [each.rule for each in findings_in(workspace, [SCRIPT])] == rules
