@@ -21,10 +21,10 @@ def kept_graphs(trace: Trace) -> list[Kept]:
     """Values of a training step that are added to something which outlives the step and is never backpropagated."""
     ends = [sink for sink in trace.shared(sinks) if sink.certainty is Certainty.BACKWARD]
     steps: dict[Block, list[Sink]] = {}
-    for sink in ends:
-        is_final = sink.at.op is not Op.BACKWARD or (sink.at.name != "grad" and not timeline.retains_graph(sink.at))
-        if is_final and (step := _step_of(trace, sink.at)):
-            steps.setdefault(step, []).append(sink)
+    for end in ends:
+        is_final = end.at.op is not Op.BACKWARD or (end.at.name != "grad" and not timeline.retains_graph(end.at))
+        if is_final and (step := _step_of(trace, end.at)):
+            steps.setdefault(step, []).append(end)
     if not steps:
         return []
     used = graph_of(*(sink.loss for sink in ends))
