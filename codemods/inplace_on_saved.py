@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 
-OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
-
-
 def find(trace: Trace) -> Iterator[Diagnosis]:
     writes = [value for value in trace.all(Op.MATH) if value.in_place and not value.block.grad_off]
     for write in writes:
@@ -65,10 +62,7 @@ def _repair(write: Value, patch: Patch) -> None:
     is_statement = isinstance(statement, ast.Expr) and statement.value is node
     has_twin = write.name in facts.TENSOR_METHODS | facts.SAVES_RESULT and target is write.inputs[0]
     if isinstance(node, ast.AugAssign) and target is write.inputs[0]:
-        operand = syntax.fitted(
-            editor.text(node.value), syntax.required_by(ast.BinOp(node.target, node.op, node.value), node.value)
-        )
-        editor.replace(node, f"{name} = {name} {OPERATORS.get(write.name, '@')} {operand}")
+        editor.spell_out(node)
     elif isinstance(node, ast.Call) and (layer := write.ref) is not None and not is_statement:
         made = layer.identity
         patch.at(made).replace(

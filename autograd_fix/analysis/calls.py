@@ -181,7 +181,6 @@ def enter(tracer: Tracer, function: Function, args: Arguments, node: ast.AST, *,
     if is_root:
         frame.caller, tracer.trace.root = None, frame
     elif not _is_worth_following(tracer, frame, args):
-        tracer.trace.unfollowed.append(definition)
         return _unfollowed(tracer, function, args, node, frame.name)
     tracer.trace.frames.append(frame)
     block = tracer.block = Block(caller, frame, definition, 0, caller.grad_off, caller.repeated)

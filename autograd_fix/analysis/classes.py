@@ -68,7 +68,6 @@ class Instance:
     of: Class
     pending: Arguments | None = None  # `__init__` runs only when an attribute is needed
     adopted: bool = False  # made out of sight, so any of its methods may have run already
-    assumed: bool = False  # its class is inferred from a name
     filled: set[str] = field(default_factory=set)  # attributes whose writers have been looked for
     attributes: dict[str, Value] = field(default_factory=dict)  # the latest value stored under each name
 

@@ -28,7 +28,6 @@ def identify(tracer: Tracer, value: Value, member: str) -> Value:
         with tracer.permanently(made.block):
             if of := _annotated(tracer, made.node) or _named_alike(tracer, made):
                 instance = tracer.store[key] = objects.adopt(tracer, of, made.node)
-                instance.ref.assumed = True
                 tracer.trace.assumed[made] = instance
     found = tracer.store[key]
     return value if found is made else tracer.handed_on(Op.READ, found, value.node, value.name)

@@ -206,10 +206,7 @@ def _with(tracer: Tracer, node: ast.With | ast.AsyncWith) -> Exit:
 
 
 def _definition(tracer: Tracer, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
-    value = names.define(tracer, node)
-    tracer.write((tracer.block.frame, node.name), value)
-    if tracer.block.frame.enclosing and value.kind is Kind.FUNCTION:
-        tracer.trace.closures.append(value)
+    tracer.write((tracer.block.frame, node.name), names.define(tracer, node))
 
 
 def _import(tracer: Tracer, node: ast.Import | ast.ImportFrom) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -22,8 +21,6 @@ class Trace:
         self.values = values  # in the order in which the program makes them
         self.root: Frame | None = None
         self.frames: list[Frame] = []
-        self.unfollowed: list[ast.AST] = []  # project functions that were called but not traced
-        self.closures: list[Value] = []  # functions defined inside functions
         self.discarded: list[Value] = []  # the values of expression statements
         self.held_fixed: set[Value] = set()  # models that are put in eval mode and never in training mode
         self.in_training: set[Value] = set()

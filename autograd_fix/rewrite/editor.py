@@ -66,6 +66,14 @@ class Editor:
         else:
             self.replace(node, atom + suffix)
 
+    def spell_out(self, statement: ast.AugAssign, old: str = "") -> None:
+        """Turn `x += y` into `x = x + y`. `old` stands for the `x` that is read."""
+        target = self.text(statement.target)
+        operation = ast.BinOp(statement.target, statement.op, statement.value)
+        symbol = ast.unparse(ast.BinOp(ast.Name("_"), statement.op, ast.Name("_"))).strip("_ ")
+        operand = syntax.fitted(self.text(statement.value), syntax.required_by(operation, statement.value))
+        self.replace(statement, f"{target} = {old or target} {symbol} {operand}")
+
     def _keep_comments(self, node: ast.expr, text: str) -> None:
         lost = [comment for comment in COMMENT.findall(self.text(node)) if comment and comment not in text]
         if lost:

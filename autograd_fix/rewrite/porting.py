@@ -17,8 +17,6 @@ from autograd_fix.rewrite.editor import Editor
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
-SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@", "remainder": "%"}
-
 
 class Porter:
     def __init__(self, patch: Patch, region: dict[Value, None], *, exact: bool) -> None:
@@ -76,10 +74,7 @@ class Porter:
                     raise NoRepair(f"{quote(value)} writes into a numpy array")
                 self._as_tensor(editor, operand, other)
         if isinstance(node := value.node, ast.AugAssign) and not self._may_stay_in_place(value):
-            target = editor.text(node.target)
-            template = ast.BinOp(node.target, node.op, node.value)
-            operand_text = syntax.fitted(editor.text(node.value), syntax.required_by(template, node.value))
-            editor.replace(node, f"{target} = {target} {SYMBOLS[value.name]} {operand_text}")
+            editor.spell_out(node)
 
     def _may_stay_in_place(self, value: Value) -> bool:
         """On a tensor `+=` overwrites: the total must be its own, and must have room for the term's shape."""

@@ -13,8 +13,6 @@ from autograd_fix.analysis.diagnosis import NoRepair, quote
 from autograd_fix.analysis.modules import last_name
 from autograd_fix.analysis.trace import Trace, reachable
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
-from autograd_fix.rewrite import syntax
-from autograd_fix.rewrite.porting import SYMBOLS
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
@@ -35,12 +33,7 @@ class Adaptation:
         if not self.template:
             return
         if isinstance(parent, ast.AugAssign) and node is parent.target:
-            name, operator = editor.text(node), type(parent.op).__name__.lower().replace("mult", "mul")
-            required = syntax.required_by(ast.BinOp(parent.target, parent.op, parent.value), parent.value)
-            operand = syntax.fitted(editor.text(parent.value), required)
-            editor.replace(
-                parent, f"{name} = {self.template.replace('{}', name)} {SYMBOLS.get(operator, '//')} {operand}"
-            )
+            editor.spell_out(parent, self.template.replace("{}", editor.text(node)))
         elif self.template.startswith("{}."):
             editor.append(node, self.template[2:])
         else:

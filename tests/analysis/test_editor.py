@@ -90,3 +90,11 @@ def test_torch_is_spelt_as_the_file_spells_it(imports, spelling, added):
 )
 def test_a_call_keeps_its_layout(before, options, after):
     assert rewrite_call(before, **options) == after
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("x -= a + b", "x = x - (a + b)"), ("x %= 2", "x = x % 2"), ("x //= 2", "x = x // 2"), ("x @= m", "x = x @ m")],
+)
+def test_an_augmented_assignment_keeps_its_operator(before, after):
+    assert edited(before, lambda editor, tree: editor.spell_out(tree.body[0])) == after
