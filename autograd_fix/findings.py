@@ -53,7 +53,6 @@ class Oracle(str, Enum):
     GRADIENT = "gradient"  # a derivative is lost, or backward raises, though the values are right
     INPUT_GRADIENT = "input-gradient"  # `.grad` is read from a tensor that is not a leaf
     HOOK = "hook"  # a hook or `retain_grad` sits on a tensor that backward never visits
-    GATHER = "gather"  # replicas return parts that DataParallel cannot gather whole
     LEAF_WRITE = "leaf-write"  # autograd refuses a write into a leaf
     UPDATE = "update"  # a step does not apply exactly the gradients made since the last one
     CLIP = "clip"  # a step applies gradients that were not clipped as asked

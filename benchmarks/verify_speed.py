@@ -28,9 +28,9 @@ def main() -> int:
         for case in [cases[0], *cases]:
             old = shutil.copytree(case / "before", Path(scratch, str(len(seconds)), "old"))
             change = read_change(old, case / "after")
-            findings, others = faults_of(change)
+            faults = faults_of(change)
             started = time.perf_counter()
-            verification = verifier.verify(change.old, change.new, findings, others)
+            verification = verifier.verify(change.old, change.new, faults.meant, faults.others)
             seconds.append(time.perf_counter() - started)
             verdicts.append(verification.verdict)
             workers.add(verifier._worker)

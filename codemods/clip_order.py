@@ -18,16 +18,10 @@ if TYPE_CHECKING:
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
     for clip in {clip.node: clip for clip in trace.all(Op.CLIP) if clip.inputs and not _only_measures(clip)}.values():
-        loop = timeline.current_pass(clip)
-        steps = [
-            step
-            for step in trace.all(Op.STEP)
-            if timeline.is_within(step, loop)
-            and not timeline.exclusive(step, clip)
-            and timeline.may_concern(trace, clip.inputs[0], step.inputs[0])
-        ]
-        step = next((step for step in steps if step.time > clip.time), steps[-1] if steps else None)
-        if step and (fault := _fault(trace, clip, step, steps)):
+        steps, applies = trace.all(Op.STEP), partial(_applies, trace, clip)
+        earlier = timeline.last_before(steps, clip, applies)
+        step = timeline.first_after(steps, clip, applies) or earlier
+        if step and (fault := _fault(trace, clip, step, earlier)):
             yield Diagnosis(
                 at=clip,
                 message=f"the gradients are clipped {fault}",
@@ -46,28 +40,24 @@ def _only_measures(clip: Value) -> bool:
     return any("inf" in clip.module.text_of(value.node) for value in clip.inputs[1:])
 
 
-def _fault(trace: Trace, clip: Value, step: Value, steps: list[Value]) -> str:
-    backwards = [
-        call for call in timeline.backward_calls(trace) if timeline.is_within(call, timeline.current_pass(clip))
-    ]
-    before = timeline.between(backwards, None, clip)
+def _applies(trace: Trace, clip: Value, step: Value) -> bool:
+    is_in_the_same_pass = timeline.is_within(step, timeline.current_pass(clip))
+    return is_in_the_same_pass and timeline.may_concern(trace, clip.inputs[0], step.inputs[0])
+
+
+def _fault(trace: Trace, clip: Value, step: Value, earlier_step: Value | None) -> str:
+    backwards, loop = timeline.backward_calls(trace), timeline.current_pass(clip)
+    before = timeline.last_before(backwards, clip, lambda call: timeline.is_within(call, loop))
     if step.time < clip.time:
-        is_second = any(
-            other.node is not clip.node
-            for other in timeline.between(trace.all(Op.CLIP), before[-1] if before else None, step)
-        )
-        return (
-            "after the step that they were meant to limit"
-            if before and before[-1].time < step.time and not is_second
-            else ""
-        )
-    earlier_steps = [other for other in steps if other.time < clip.time]
+        is_second = any(other.node is not clip.node for other in timeline.between(trace.all(Op.CLIP), before, step))
+        is_late = before and before.time < step.time and not is_second
+        return "after the step that they were meant to limit" if is_late else ""
     is_filled = (
-        bool(before)
-        and not timeline.between(trace.all(Op.ZERO_GRAD), before[-1], clip)
-        and not (earlier_steps and earlier_steps[-1].time > before[-1].time)
+        before
+        and not timeline.between(trace.all(Op.ZERO_GRAD), before, clip)
+        and not (earlier_step and earlier_step.time > before.time)
     )
-    following = timeline.between(backwards, clip, step)
+    following = [call for call in timeline.between(backwards, clip, step) if timeline.is_within(call, loop)]
     if following and not is_filled and not timeline.between(trace.all(Op.CLIP), following[-1], step):
         return "before backward has made them"
     is_own = isinstance(clip.node, ast.Call) and "accelerator" not in clip.module.text_of(clip.node.func)
@@ -75,8 +65,8 @@ def _fault(trace: Trace, clip: Value, step: Value, steps: list[Value]) -> str:
         step.ref is not None
         and is_own
         and before
-        and before[-1].inputs[0].base.name == "scale"
-        and not _unscalings(trace, step, before[-1], clip)
+        and before.inputs[0].base.name == "scale"
+        and not _unscalings(trace, step, before, clip)
     ):
         return "while they are still multiplied by the loss scale, so the step all but vanishes"
     return ""
@@ -84,12 +74,7 @@ def _fault(trace: Trace, clip: Value, step: Value, steps: list[Value]) -> str:
 
 def _unscalings(trace: Trace, step: Value, start: Value | None, end: Value) -> list[Value]:
     calls = timeline.between(trace.all(Op.UNSCALE), start, end)
-    return [
-        call
-        for call in calls
-        if timeline.same_optimizer(call.inputs[0], step.inputs[0])
-        and timeline.is_within(call, timeline.current_pass(step))
-    ]
+    return [call for call in calls if timeline.may_be_one_optimizer(call.inputs[0], step.inputs[0])]
 
 
 def _repair(trace: Trace, clip: Value, step: Value, patch: Patch) -> None:
@@ -108,7 +93,7 @@ def _repair(trace: Trace, clip: Value, step: Value, patch: Patch) -> None:
         and not timeline.between(timeline.backward_calls(trace), clip, step)
         and not timeline.conditions(step, clip)
     )
-    unscalings = _unscalings(trace, step, None, step)
+    unscalings = _unscalings(trace, step, timeline.last_before(timeline.backward_calls(trace), step), step)
     if step.ref is not None and not unscalings:
         line = f"{editor.text(step.ref.node)}.unscale_({editor.text(step.inputs[0].node)})"
         editor.insert_before(clip.statement if is_in_place else step.statement, [line])

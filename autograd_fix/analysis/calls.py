@@ -136,9 +136,14 @@ def unseen(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Val
         value.ref = callee
         return value
     takes_arrays = any(value.severed and value.kind in (Kind.ARRAY, Kind.NUMBER) for value in given)
-    if takes_arrays and not layers.is_model(callee):
+    if (takes_arrays or _comes_from_a_star_import(callee)) and not layers.is_model(callee):
         return opaque(tracer, node, callee.label, args)
     return layers.apply_model(tracer, callee, args, node, callee.label)
+
+
+def _comes_from_a_star_import(callee: Value) -> bool:
+    made = callee.base
+    return made.op is Op.OUTSIDE and isinstance(made.node, ast.Name) and "*" in made.module.bindings
 
 
 def call(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Value:

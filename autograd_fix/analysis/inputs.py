@@ -42,7 +42,7 @@ def lost_inputs(trace: Trace) -> list[LostInput]:
             or leaves.is_optimised(trace, tensor)
         ):
             continue
-        backwards = timeline.between(timeline.backward_calls(trace), None, read)[-1:]
+        backwards = [last] if (last := timeline.last_before(timeline.backward_calls(trace), read)) else []
         change = (
             _stored_for_next_call(trace, read)
             if tensor.leaf

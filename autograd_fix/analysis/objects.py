@@ -195,7 +195,8 @@ def _is_blank(tracer: Tracer, stored: Value | None) -> bool:
     if stored is None:
         return True
     made = tracer.latest(stored).base
-    return made.frame.name == "__init__" and (made.op is Op.CONSTANT or (made.op is Op.PACK and not made.inputs))
+    is_empty = made.op is Op.CONSTANT or (made.op is Op.PACK and not made.inputs)
+    return is_empty and any(frame.name == "__init__" for frame in made.frame.stack())
 
 
 def _is_set_by_a_hook(of: Class, name: str) -> bool:

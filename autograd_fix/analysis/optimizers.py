@@ -12,9 +12,12 @@ from autograd_fix.analysis.trace import Trace, history_of, reachable
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
 
 
-def parts_of(trace: Trace, model: Value) -> set[Value]:
+def parts_of(trace: Trace, model: Value) -> frozenset[Value]:
     """A model, and every layer and parameter inside it."""
+    return trace.shared(_parts_of, model.identity)
 
+
+def _parts_of(trace: Trace, model: Value) -> frozenset[Value]:
     def inside(value: Value) -> list[Value]:
         if isinstance(value.ref, Instance):
             found = list(value.ref.attributes.values())
@@ -23,7 +26,7 @@ def parts_of(trace: Trace, model: Value) -> set[Value]:
         found += trace.shared(_unseen_parts).get(value, [])
         return [form for part in found for form in (part.identity, part.base)]
 
-    return set(reachable([model.identity], inside))
+    return frozenset(reachable([model], inside))
 
 
 def _unseen_parts(trace: Trace) -> dict[Value, list[Value]]:
@@ -42,8 +45,12 @@ def given_to(optimizer: Value) -> Value | None:
     return made.args.get(0, "params") if made.kind is Kind.OPTIMIZER and made.op in (Op.NEW, Op.CALL) else None
 
 
-def held_by(trace: Trace, optimizer: Value) -> set[Value] | None:
+def held_by(trace: Trace, optimizer: Value) -> frozenset[Value] | None:
     """The models, layers and leaves that an optimizer moves; None when that is out of sight."""
+    return trace.shared(_held_by, optimizer.identity)
+
+
+def _held_by(trace: Trace, optimizer: Value) -> frozenset[Value] | None:
     parameters = given_to(optimizer)
     if parameters is None:
         return None
@@ -58,7 +65,7 @@ def held_by(trace: Trace, optimizer: Value) -> set[Value] | None:
             held |= parts_of(trace, value.inputs[0])
         elif value.leaf:
             held.add(value.identity)
-    return held or None
+    return frozenset(held) or None
 
 
 def is_a_model(trace: Trace, value: Value) -> bool:

@@ -210,8 +210,14 @@ def _definition(tracer: Tracer, node: ast.FunctionDef | ast.AsyncFunctionDef | a
 
 
 def _import(tracer: Tracer, node: ast.Import | ast.ImportFrom) -> None:
-    if tracer.block.frame.enclosing:  # a file's own imports are resolved when a name needs them
+    frame = tracer.block.frame
+    if frame.enclosing:
         names.bind_import(tracer, node)
+        return
+    # A file's own imports are resolved when a name needs them, unless the name is bound again: `model = model.Net()`.
+    for name in (alias.asname or alias.name.partition(".")[0] for alias in node.names):
+        if any(not isinstance(each, ast.Import | ast.ImportFrom) for each in frame.module.bindings.get(name, ())):
+            names.bind_import(tracer, node, only=name)
 
 
 def _shared(tracer: Tracer, node: ast.Global | ast.Nonlocal) -> None:

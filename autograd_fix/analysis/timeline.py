@@ -34,6 +34,11 @@ def last_before(events: list[Value], end: Value, test: Callable[[Value], bool] =
     return next((event for event in earlier if not exclusive(event, end) and test(event)), None)
 
 
+def first_after(events: list[Value], start: Value, test: Callable[[Value], bool] = bool) -> Value | None:
+    later = (events[index] for index in range(bisect_right(events, start.time, key=_TIME), len(events)))
+    return next((event for event in later if not exclusive(event, start) and test(event)), None)
+
+
 def exclusive(first: Value, second: Value) -> bool:
     """Whether the two lie in different arms of one branch."""
     arms = {(block.node, block.parent): block.arm for block in first.block.branches()}
@@ -94,6 +99,10 @@ def same_optimizer(first: Value, second: Value) -> bool:
     return first.identity is second.identity
 
 
+def may_be_one_optimizer(first: Value, second: Value) -> bool:
+    return same_optimizer(first, second) or not (_is_one_object(first) and _is_one_object(second))
+
+
 def may_clear(trace: Trace, clearing: Value, optimizer: Value) -> bool:
     """Whether a `zero_grad` may clear the gradients that an optimizer applies."""
     subject = clearing.inputs[0]
@@ -104,7 +113,7 @@ def may_clear(trace: Trace, clearing: Value, optimizer: Value) -> bool:
         other = optimizers.held_by(trace, subject)
         if held is not None and other is not None:
             return not held.isdisjoint(other)
-        return not (_is_one_object(subject) and _is_one_object(optimizer))
+        return may_be_one_optimizer(subject, optimizer)
     is_known_model = subject.kind in (Kind.OBJECT, Kind.LAYER) or subject.identity.op is Op.OUTSIDE
     if held is None or not is_known_model or clearing.name != "zero_grad":
         return True

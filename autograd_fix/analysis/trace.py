@@ -67,11 +67,12 @@ class Trace:
         handed_on = reachable([value], lambda at: [user for user in self.users(at) if user.op in TRANSPARENT])
         return [user for at in handed_on for user in self.users(at) if user.op not in TRANSPARENT]
 
-    def shared(self, question: Callable[[Trace], T]) -> T:
-        """The answer to a question that several rules ask, computed once."""
-        if question not in self._answers:
-            self._answers[question] = question(self)
-        return self._answers[question]  # type: ignore[return-value]
+    def shared(self, question: Callable[..., T], *about: Value) -> T:
+        """The answer to a question that is asked many times, computed once."""
+        key = (question, *about)
+        if key not in self._answers:
+            self._answers[key] = question(self, *about)
+        return self._answers[key]  # type: ignore[return-value]
 
 
 TRANSPARENT = (Op.READ, Op.BIND, Op.MERGE)

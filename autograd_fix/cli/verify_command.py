@@ -12,8 +12,8 @@ import typer
 from autograd_fix.cli.options import Device, OutputFile, Python, Run, SaveSnippets
 from autograd_fix.cli.output import print_lines, width, write_output
 from autograd_fix.errors import UsageError
-from autograd_fix.findings import Tier
-from autograd_fix.report.escaping import display_path, printable
+from autograd_fix.findings import Finding
+from autograd_fix.report.escaping import printable
 from autograd_fix.verify.verdict import Verdict, Verification
 
 if TYPE_CHECKING:
@@ -52,47 +52,25 @@ def _judge(
 ) -> tuple[Verification, list[Result]]:
     from autograd_fix.describing import describe
     from autograd_fix.sources.limits import allow_deep_code
-    from autograd_fix.verify.changes import faults_of, read_change, uncured
-    from autograd_fix.verify.encoding import PRESUMED
+    from autograd_fix.verify.changes import read_change
+    from autograd_fix.verify.judging import judge_change
     from autograd_fix.verify.verifier import Verifier
 
     allow_deep_code()
     change = read_change(old, new)
-    if change.removed:
-        reason = f"{display_path(change.removed[0])} is missing from NEW, and a removed file cannot be judged"
-        return Verification(Verdict.INCONCLUSIVE, reason), []
-    if not change.paths:
-        return Verification(Verdict.REJECTED, "the code is unchanged"), []
-    with Verifier(device, python) as verifier:
-        verifier.warm_up()
-        findings, others = faults_of(change)
-        if not findings:
-            reason = "the changed code has no known fault, so there is nothing that the change could be shown to cure"
-            return Verification(Verdict.INCONCLUSIVE, reason), []
-        verification = verifier.verify(change.old, change.new, findings, others)
-    if run is not None and verification.verdict is not Verdict.REJECTED:
+
+    def real_run(findings: list[Finding], verified: bool) -> Verification:
         from autograd_fix.verify.real_run import verify_by_running
 
+        assert run is not None
         folder = Path.cwd() if change.paths[0].is_relative_to(Path.cwd()) and not old.is_dir() else _folder_of(old)
-        real = verify_by_running(
-            run,
-            folder,
-            change.old,
-            change.new,
-            [each for each in findings if each.rule != PRESUMED],
-            device=device,
-            python=python,
-            snippets_verified=verification.verdict is Verdict.VERIFIED,
+        return verify_by_running(
+            run, folder, change.old, change.new, findings, device=device, python=python, snippets_verified=verified
         )
-        verification = replace(real, snippets=verification.snippets)
-    left = [each for each in (*uncured(change, findings), *others) if each.tier is not Tier.SUGGESTION]
-    if left and verification.verdict is Verdict.VERIFIED:
-        place = change.old.read(left[0].span.path).place(left[0].span.start)
-        where = f"{display_path(left[0].span.path)}{f' cell {place.cell}' if place.cell else ''} line {place.line}"
-        reason = f"the change is right as far as it goes, but the same code still has {left[0].rule} at {where}"
-        verification = replace(verification, verdict=Verdict.INCONCLUSIVE, reason=reason)
-    known = [replace(each, fixes=()) for each in findings if each.rule != PRESUMED]
-    return verification, [describe(change.old, finding, verification) for finding in known]
+
+    with Verifier(device, python) as verifier:
+        verification, findings = judge_change(change, verifier, None if run is None else real_run)
+    return verification, [describe(change.old, replace(each, fixes=()), verification) for each in findings]
 
 
 def _folder_of(path: Path) -> Path:

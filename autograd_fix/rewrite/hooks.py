@@ -71,23 +71,25 @@ class HookMove:
             parts = {text: reads[0] for text, reads in self._moved.outputs.items() if _is_among(reads[0], retained)}
             caller.insert_before(call.statement, [f"{kept} = []", ""])
             body.append(f"{kept}.append({_flat({names[text]: read for text, read in parts.items()})})")
-            self._copy_gradients_out(retained[0].backward, kept, _flat(parts))
+            self._copy_gradients_out(retained, kept, _flat(parts))
         step, header = caller.indent_step(call.statement), f"def {callback}({', '.join(names.values())}):"
         caller.insert_before(call.statement, [header, *(step + line for line in body), ""])
         caller.replace(call.node, syntax.rewrite_call(caller.text(call.node), keywords={callback: callback}))
         self._forward.insert([f"{callback}({', '.join(inside.values())})"], f"{callback} is not None")
         self._model.add_parameter(forward, f"{callback}=None")
 
-    def _copy_gradients_out(self, backward: Value, kept: str, outputs: str) -> None:
+    def _copy_gradients_out(self, retained: list[SilentHook], kept: str, outputs: str) -> None:
         """Give each output the gradients of all replicas, in the order of their devices, as `gather` would."""
-        statement = timeline.statement_in(backward, self._call.frame)
+        statement = timeline.statement_in(retained[0].backward, self._call.frame)
         if statement is None:
             raise NoRepair("backward is called in another function than the one that asks for `.grad`")
         editor, torch = self._caller, self._caller.qualified("torch")
         step = editor.indent_step(statement)
         output, parts, grads = (editor.fresh_name(name, statement) for name in ("gathered", "per_replica", "grads"))
+        is_optional = any(timeline.conditions(item.hook, self._call) for item in retained)
         lines = [
             f"for {output}, *{parts} in zip({outputs}, *{kept}):",
+            *[f"{step}if not {parts} or not {parts}[0].retains_grad:", f"{step * 2}continue"] * is_optional,
             f"{step}{parts}.sort(key={torch}.Tensor.get_device)",
             f"{step}{grads} = [t.grad.to({output}.device).flatten() for t in {parts}]",
             f"{step}{output}.grad = {torch}.cat({grads}).view_as({output})",

@@ -76,9 +76,6 @@ class Notebook(Source):
         cell = self._cell_at(offset)
         return cell.number, min(max(offset, cell.start), cell.end) - cell.start
 
-    def offset_in(self, cell: int, offset: int) -> int:
-        return next(each.start for each in self.cells if each.number == cell) + offset
-
     def place(self, offset: int) -> Place:
         if not self.cells:
             return super().place(offset)

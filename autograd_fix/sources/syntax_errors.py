@@ -14,6 +14,7 @@ _PYTHON_2_LINE = r"""(?x)
     ^\s*(print|exec)\s+["'\w] | ^\s*raise\s+[\w.]+\s*, | ^\s*except\s+[\w.(), ]+,\s*[a-z_]\w*\s*:
     | \bur["'] | \b\d+L\b | \s<>\s | [=(+,]\s*`[\w.]+`
 """
+_ASYNC_ARGUMENT = r"[(,]\s*async\s*="
 _NEWER_LINES = (
     ((3, 11), r"^\s*except\s*\*"),
     ((3, 12), r"^\s*(type\s+\w+\s*[=\[]|(async\s+def|def|class)\s+\w+\s*\[)"),
@@ -30,6 +31,8 @@ def explain_syntax_error(message: str, line: str, where: str) -> str:
     line = line[:1000]
     if re.search(_PYTHON_2_MESSAGE, message) or re.search(_PYTHON_2_LINE, line):
         return f"syntax error on {where}: this looks like Python 2, and only Python 3 can be checked"
+    if re.search(_ASYNC_ARGUMENT, line):
+        return f"syntax error on {where}: `async` is a keyword since Python 3.7, and torch now calls it `non_blocking`"
     for subject, signs in ((line, _NEWER_LINES), (message, _NEWER_MESSAGES)):
         for (major, minor), pattern in signs:
             if sys.version_info < (major, minor) and re.search(pattern, subject):

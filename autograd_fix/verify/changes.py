@@ -28,6 +28,13 @@ class Change:
     removed: tuple[Path, ...]
 
 
+@dataclass(frozen=True)
+class Faults:
+    meant: list[Finding]  # in the old code, for the change to cure
+    others: list[Finding]  # in the same old code, which the change does not touch
+    left: list[Finding]  # in that code after the change, perhaps on a path that no run takes
+
+
 def read_change(old_path: Path, new_path: Path) -> Change:
     old_path, new_path = Path(os.path.abspath(old_path)), Path(os.path.abspath(new_path))
     for path in (old_path, new_path):
@@ -60,8 +67,7 @@ def _files_in(folder: Path) -> list[Path]:
     return [path.relative_to(folder) for path in selection.files]
 
 
-def faults_of(change: Change) -> tuple[list[Finding], list[Finding]]:
-    """The findings in the old code that the change has to cure, and those that it leaves in the same code."""
+def faults_of(change: Change) -> Faults:
     outlines = {}
     for path in change.paths:
         old, new = (Outline(str(path), side.read(path).text) for side in (change.old, change.new))
@@ -72,7 +78,7 @@ def faults_of(change: Change) -> tuple[list[Finding], list[Finding]]:
     starts = [*change.paths, *(other for path in change.paths for other in engine.importers(change.old, path))]
     found = _findings(change.old, starts, repairs=True)
     nearby = [each for each in found if _scopes(each, outlines) & scopes]
-    remaining = {_identity(change.new, each) for each in _findings(change.new, starts, repairs=False)}
+    remaining = {_identity(change.new, each): each for each in _findings(change.new, starts, repairs=False)}
     edited = [
         _span(change.old.read(Path(each.path)), part)
         for each in changed
@@ -80,18 +86,11 @@ def faults_of(change: Change) -> tuple[list[Finding], list[Finding]]:
         for part in each.header
     ]
     meant = [each for each in nearby if _identity(change.old, each) not in remaining or _is_edited(each, edited)]
-    if not nearby:
-        return _presumed(change, [old for old, _ in outlines.values()]), []
-    meant = meant or nearby
+    meant = meant or nearby or _presumed(change, [old for old, _ in outlines.values()])
     units = {_unit(scope) for each in meant for scope in _scopes(each, outlines)}
-    return meant, [each for each in found if each not in meant and units & set(map(_unit, _scopes(each, outlines)))]
-
-
-def uncured(change: Change, findings: Iterable[Finding]) -> list[Finding]:
-    """Those of the findings that the new code still has, perhaps on a path that the runs did not take."""
-    starts = [*change.paths, *(other for path in change.paths for other in engine.importers(change.old, path))]
-    remaining = {_identity(change.new, each) for each in _findings(change.new, starts, repairs=False)}
-    return [each for each in findings if _identity(change.old, each) in remaining]
+    others = [each for each in found if each not in meant and units & set(map(_unit, _scopes(each, outlines)))]
+    elsewhere = {_identity(change.old, each) for each in found if each not in meant and each not in others}
+    return Faults(meant, others, [each for identity, each in remaining.items() if identity not in elsewhere])
 
 
 def _unit(scope: Scope) -> Scope:

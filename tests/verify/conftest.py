@@ -28,7 +28,7 @@ def judge(verifier, tmp_path):
             (folder / side).mkdir(parents=True)
             (folder / side / "train.py").write_text(text, "utf-8")
         change = read_change(folder / "old" / "train.py", folder / "new" / "train.py")
-        findings, others = faults_of(change)
-        return using.verify(change.old, change.new, findings, others)
+        faults = faults_of(change)
+        return using.verify(change.old, change.new, faults.meant, faults.others)
 
     return run

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from autograd_fix.verify.changes import faults_of, read_change, uncured
+from autograd_fix.verify.changes import faults_of, read_change
+from autograd_fix.verify.judging import judge_change
 from autograd_fix.verify.verdict import Verdict
 
 pytestmark = pytest.mark.torch
@@ -24,8 +25,7 @@ def change_to(repair, tmp_path):
 
 @pytest.mark.parametrize("case", expecting("fix"), ids=lambda case: case.name)
 def test_a_right_repair_is_verified(verifier, case, tmp_path):
-    change = change_to(case / "after", tmp_path)
-    verification = verifier.verify(change.old, change.new, *faults_of(change))
+    verification, _ = judge_change(change_to(case / "after", tmp_path), verifier)
     assert verification.verdict is Verdict.VERIFIED, verification.reason
     assert verification.reproduced
     assert any(row.before != row.after for row in verification.rows)
@@ -37,15 +37,14 @@ def test_a_right_repair_is_verified(verifier, case, tmp_path):
     ids=lambda repair: f"{repair.parent.name}/{repair.name}",
 )
 def test_a_wrong_repair_is_rejected(verifier, repair, tmp_path):
-    change = change_to(repair, tmp_path)
-    verification = verifier.verify(change.old, change.new, *faults_of(change))
+    verification, _ = judge_change(change_to(repair, tmp_path), verifier)
     assert verification.verdict is Verdict.REJECTED, verification.reason
 
 
 @pytest.mark.parametrize("case", expecting("report"), ids=lambda case: case.name)
 def test_a_suggestion_is_reproduced(verifier, case, tmp_path):
     change = change_to(case / "after", tmp_path)
-    verification = verifier.reproduce(change.old, faults_of(change)[0][0])
+    verification = verifier.reproduce(change.old, faults_of(change).meant[0])
     assert verification.reproduced, verification.reason
     assert verification.verdict is Verdict.INCONCLUSIVE
 
@@ -55,7 +54,5 @@ MORE_WRONG = sorted((Path(__file__).parents[2] / "fixtures" / "more_cases").glob
 
 @pytest.mark.parametrize("repair", MORE_WRONG, ids=lambda repair: f"{repair.parent.name}/{repair.name}")
 def test_no_further_wrong_repair_is_verified(verifier, repair, tmp_path):
-    change = change_to(repair, tmp_path)
-    findings, others = faults_of(change)
-    is_whole = not others and not uncured(change, findings)
-    assert not is_whole or verifier.verify(change.old, change.new, findings).verdict is not Verdict.VERIFIED
+    verification, _ = judge_change(change_to(repair, tmp_path), verifier)
+    assert verification.verdict is not Verdict.VERIFIED

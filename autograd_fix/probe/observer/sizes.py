@@ -18,11 +18,9 @@ _MOST_SIZES = 512
 
 class Sizes:
     def __init__(self) -> None:
-        self.samples = 0
         self._ranges: dict[tuple[str, str, str], tuple[int, int]] = {}
 
     def note(self, frames: Iterable[FrameType]) -> None:
-        self.samples += 1
         for key, size in _measured(frames):
             if key in self._ranges or len(self._ranges) < _MOST_SIZES:
                 low, high = self._ranges.get(key, (size, size))

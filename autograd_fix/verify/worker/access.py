@@ -95,7 +95,7 @@ def read_item(run: Run, site: Site, owner: Any, key: Any) -> Any:
         if not is_tensor_like(owner):
             return owner.element(0, distinct=False)
     elif isinstance(owner, MAPPINGS) and isinstance(key, StandIn) and key not in owner and len(owner):
-        return next(iter(owner.values()))
+        return owner[name] if (name := run.key_of(key)) in owner else next(iter(owner.values()))
     elif not isinstance(owner, Tensor | np.ndarray):
         try:
             return owner[0 if isinstance(key, StandIn) and not isinstance(owner, dict) else key]
@@ -103,7 +103,7 @@ def read_item(run: Run, site: Site, owner: Any, key: Any) -> Any:
             if error is run.signal:
                 raise
     result = Operation(run, site, operator.getitem, numpy=isinstance(owner, np.ndarray))(owner, key)
-    run.parallel.reshaped(owner, result)
+    run.parallel.reshaped(owner.value if isinstance(owner, StandIn) else owner, result)
     return result
 
 
@@ -153,6 +153,7 @@ class Place:
             Operation(run, site, operator.setitem, "setitem", numpy=isinstance(owner, np.ndarray))(owner, key, value)
             run.training.wrote(owner)
         else:
+            key = run.key_of(key) if isinstance(owner, MAPPINGS) else key
             key = key.key if isinstance(key, StandIn) and isinstance(owner, nn.ModuleDict | nn.ParameterDict) else key
             owner[key] = Layer(value) if isinstance(owner, nn.Module) and isinstance(value, StandIn) else value
 

@@ -41,7 +41,8 @@ def shown(value: Value) -> str:
         text = f"{value.data[0]:.4g}" if len(value.data) == 1 else f"norm {np.linalg.norm(value.data):.4g}"
         return text + ", with its graph" * (value.has_graph and not value.is_weight)
     if value.kind == "list":
-        return ", ".join(map(shown, value.data[:3])) + ", ..." * (len(value.data) > 3)
+        count = 1 if any(item.kind == "list" for item in value.data) else 3
+        return ", ".join(map(shown, value.data[:count])) + ", ..." * (len(value.data) > count) or "empty"
     if value.kind == "dict":
         return ", ".join(f"{key}={shown(item)}" for key, item in list(value.data.items())[:3])
     return str(value.data)[:40] if value.kind == "text" else value.kind

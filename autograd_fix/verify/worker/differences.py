@@ -133,7 +133,9 @@ class Differences:
         """Holds the result of an intended cut at the value that it had in the base run."""
         if name not in READS:
             self.run.leaves.made(site, result)
-        if self.recording is None or site.on_path or not self._is_cut(name, operands, result):
+        # A helper on the path may also be called for a teacher, with gradients off.
+        is_mended = site.on_path and torch.is_grad_enabled()
+        if self.recording is None or is_mended or not self._is_cut(name, operands, result):
             return result
         key = id(site), self.run.count(f"cut {id(site)}")
         if not self.step:

@@ -14,7 +14,7 @@ from .plan import SIZE
 from .program import Site, collectors
 from .project import is_project_class
 from .replacements import DataParallel, bound
-from .request import GATHER, GRADIENT, HOOK, Scope
+from .request import GRADIENT, HOOK, Scope
 from .standin import StandIn
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def run_entries(run: Run) -> None:
     for scope in dict.fromkeys([*before, *run.setting.roots, *after, *run.plan.entries]):
         if scope in run.setting.roots or scope in before or not entries.has_run(scope):
             entries.enter(scope, times=SIZE if scope in before and scope not in run.setting.roots else 1)
-    if run.oracles & {HOOK, GATHER}:
+    if HOOK in run.oracles:
         run.parallel.evaluate_again()
     run.observer.instances(run.instances)
 
@@ -182,7 +182,7 @@ class Entries:
         if owner is None or not isinstance(owner.node, ast.ClassDef):
             return run.stand_in(name)
         instance = self.instance(owner)
-        if run.oracles & {HOOK, GATHER} and isinstance(instance, nn.Module):
+        if HOOK in run.oracles and isinstance(instance, nn.Module):
             return bound(run, DataParallel, "DataParallel")(instance)
         return instance
 

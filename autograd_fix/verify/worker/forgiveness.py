@@ -26,11 +26,6 @@ GRAD_MODES = (torch.no_grad, torch.inference_mode, torch.set_grad_enabled)
 FLAG_SPELLING = re.compile(r"req\w*gra?d\w*", re.IGNORECASE)
 
 
-def _without_grad(apply: Apply, operands: dict[Any, Any]) -> Any:
-    with torch.no_grad():
-        return apply(operands)
-
-
 def _on_detached(apply: Apply, operands: dict[Any, Any]) -> Any:
     return apply(detached(operands))
 
@@ -58,6 +53,7 @@ class Forgiveness:
         self.suspects: list[Any] = []  # the values at the faults of TRAINED claims
         self._last_carried: dict[ast.AST, int] = {}
         self.changed_gradient = False
+        self.write_had_effect = False
         self.operand_has_graph = False
         self.lost_graph = ""  # where an operation that is a fault took a graph and gave none
 
@@ -80,11 +76,19 @@ class Forgiveness:
             return lambda apply, operands: None
         if "leaf" in str(error) and "in-place" in str(error):
             if LEAF_WRITE in oracles:
-                return _without_grad
+                return self._write
             if any(claim.oracle == GRADIENT for claim in program.claims):
                 self.run.training.errors.append((site, error))
                 return _on_copies
         return None
+
+    def _write(self, apply: Apply, operands: dict[Any, Any]) -> Any:
+        target = operands.get(0)
+        before = target.detach().clone() if isinstance(target, Tensor) else None
+        with torch.no_grad():
+            result = apply(operands)
+        self.write_had_effect |= before is None or not before.equal(operands[0].detach())
+        return result
 
     def value(self, site: Site, value: Any) -> Any:
         """The value of an expression that lies in a fault."""

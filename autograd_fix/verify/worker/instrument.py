@@ -37,6 +37,11 @@ def _runtime(method: str, *arguments: Any, keywords: list[ast.keyword] | None = 
     return ast.Call(ast.Attribute(_load(RUNTIME), method, ast.Load()), nodes, keywords or [])
 
 
+def _as_default(node: Any) -> Any:
+    is_a_number = isinstance(node, ast.Constant) and type(node.value) in (int, float)
+    return _runtime("default", node) if is_a_number else node
+
+
 def _replace(node: Any, **fields: Any) -> Any:
     node = copy.copy(node)
     vars(node).update(fields)
@@ -124,6 +129,12 @@ class _Rewriter:
         decorators = self.visit(node.decorator_list)
         return _replace(node, args=self.visit(node.args), body=body, decorator_list=decorators, returns=None)
 
+    def visit_arguments(self, node: ast.arguments) -> Any:
+        visited = self.generic(node)
+        visited.defaults = list(map(_as_default, visited.defaults))
+        visited.kw_defaults = list(map(_as_default, visited.kw_defaults))
+        return visited
+
     def visit_arg(self, node: ast.arg) -> Any:
         return _replace(node, annotation=None)
 
@@ -149,6 +160,7 @@ class _Rewriter:
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         value = node.value and self.stored_value(node.target, node.value)
         if self.current.parent and isinstance(self.current.parent.node, ast.ClassDef):
+            value = _as_default(node.value) if isinstance(node.value, ast.Constant) else value
             return _replace(node, annotation=ast.Constant(ast.unparse(node.annotation)), value=value)
         return ast.Assign([self.visit(node.target)], value) if value else ast.Pass()
 
@@ -217,6 +229,11 @@ class _Rewriter:
         return loop
 
     visit_comprehension = visit_For
+
+    def visit_DictComp(self, node: ast.DictComp) -> Any:
+        visited = self.generic(node)
+        visited.key = _runtime("key", visited.key)
+        return visited
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
         return _replace(node, type=_runtime("catchable", self.visit(node.type)), body=self.visit(node.body))

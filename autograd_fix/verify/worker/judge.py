@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from . import oracles, side_changes
+from . import oracles, second_opinions, side_changes
 from .assumptions import assumptions
 from .plan import SIZE, Setting
-from .request import FLAG, GATHER, GRADIENT, HOOK, Request
+from .request import GRADIENT, HOOK, Request
 from .snippets import replay_data
 from .task import Task
 from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Progress, Trial
@@ -51,7 +51,7 @@ def answer(request: Request, device: torch.device) -> dict[str, Any]:
 
 def _settings(task: Task) -> Iterator[Setting]:
     starts = list(task.starts())
-    replicas = 2 if task.oracles & {HOOK, GATHER} else 1
+    replicas = 2 if HOOK in task.oracles else 1
     slices = [*((roots, False) for roots in starts), (starts[-1], True)]
     if task.only_converts:
         # Such a repair does not depend on shapes, so costly layers and long rollouts add nothing to the evidence.
@@ -75,7 +75,7 @@ def _search(task: Task, device: torch.device) -> tuple[Outcome, Trial]:
         started, trial = time.process_time(), Trial(task, setting, device)
         outcome = check(trial)
         if outcome.verdict == VERIFIED:
-            return _confirmed(outcome, trial)
+            return second_opinions.rejection(trial) or (outcome, trial)
         if outcome.verdict == REJECTED:
             return _with_cause(outcome, trial), trial
         if outcome.progress >= Progress.FINAL:
@@ -92,26 +92,3 @@ def _with_cause(rejection: Outcome, trial: Trial) -> Outcome:
     if alone.verdict != VERIFIED:
         return rejection
     return replace(rejection, reason=f"it works on one device, but on two replicas {rejection.reason}")
-
-
-def _confirmed(outcome: Outcome, trial: Trial) -> tuple[Outcome, Trial]:
-    """Where an assumption could as well have gone the other way, the repair has to hold either way."""
-    assert trial.reference
-    setting, others = trial.setting, []
-    if trial.plan.guessed_single:
-        others.append((replace(setting, other_single=True), "if the listed tensors have another plausible shape"))
-    if trial.task.depends_on_shapes and len(setting.shape) > 1:
-        oblong = Trial(trial.task, replace(setting, shape=(SIZE - 1, *setting.shape[1:])), trial.device)
-        if (result := oracles.compare(oblong)) and result.verdict == REJECTED:
-            return replace(result, reason=f"if the inputs are not square, {result.reason}"), oblong
-    if FLAG in trial.task.oracles:
-        others.append((replace(setting, is_truthy=True), "if the settings are switched on"))
-    if trial.reference.parallel.calls:
-        replicas = 3 - setting.replicas
-        others.append((replace(setting, replicas=replicas), "on one device" if replicas == 1 else "on two replicas"))
-    for other, circumstance in others:
-        second = Trial(trial.task, other, trial.device)
-        result = oracles.judge(second)
-        if result.verdict == REJECTED and not (second.reference and second.reference.parallel.has_failed):
-            return replace(result, reason=f"{circumstance}, {result.reason}"), second
-    return outcome, trial

@@ -145,6 +145,3 @@ class Ledger:
         return found | {
             Complaint(step.optimizer, CLIPPED_SCALED) for step in self.steps if CLIPPED_SCALED in step.clipping
         }
-
-    def clipped_optimizers(self) -> set[str]:
-        return {step.optimizer for step in self.steps if "" in step.clipping}

@@ -15,7 +15,7 @@ from .failure import is_autograd_error, summary
 from .ledger import Complaint
 from .nested import leaves_of
 from .plan import Mode
-from .request import CLIP, EMPTY, FLAG, GATHER, GRADIENT, HOOK, RAISES, RETAINED, TRAINED, UPDATE
+from .request import CLIP, EMPTY, FLAG, GRADIENT, HOOK, LEAF_WRITE, RAISES, RETAINED, TRAINED, UPDATE
 from .run import Run
 from .standin import StandIn
 from .trial import INCONCLUSIVE, REJECTED, VERIFIED, Outcome, Progress, Trial
@@ -73,7 +73,7 @@ def judge(trial: Trial) -> Outcome:
         if failed := next((each for each in outcomes if each.verdict == verdict), None):
             return failed
     rows = [row for each in outcomes for row in each.rows]
-    if GRADIENT not in trial.task.oracles and reference.training.firings:
+    if GRADIENT not in trial.task.oracles and reference.training.firings and all(row[0] != "loss" for row in rows):
         values = (f"{run.training.firings[0].value:.4g}" for run in (reference, repaired))
         rows.insert(0, ("loss", *values))  # type: ignore[arg-type]
     return Outcome(VERIFIED, rows=rows, reproduced=True)
@@ -96,7 +96,8 @@ def _shown_fault(trial: Trial, oracle: str) -> tuple[str, str, str] | None:
         return None if plain.stopped.is_doubtful else (place, f"raises {plain.stopped.reason}", "runs as meant")
     difference = first_difference(trial.reference.observer.events, plain.observer.events, rules_for(trial))
     if difference:
-        return difference.label.replace("`", ""), difference.after or difference.problem, difference.before
+        label = difference.label.replace("`", "").replace("the loss", "loss")
+        return label, difference.after or difference.problem, difference.before
     if plain.parallel.hooks_fired != trial.reference.parallel.hooks_fired:
         return "calls of the hooks", str(plain.parallel.hooks_fired), str(trial.reference.parallel.hooks_fired)
     if _flags(plain) != _flags(trial.reference):
@@ -107,10 +108,14 @@ def _shown_fault(trial: Trial, oracle: str) -> tuple[str, str, str] | None:
 def _as_meant(trial: Trial, oracle: str) -> Outcome:
     """The new code already agrees with the reference, so it remains to see that the old code does not."""
     assert trial.reference and trial.repaired
-    if oracle in (HOOK, GATHER) and trial.repaired.parallel.hooks_fired < trial.reference.parallel.hooks_fired:
+    if oracle == HOOK and trial.repaired.parallel.hooks_fired < trial.reference.parallel.hooks_fired:
         return Outcome(REJECTED, "a hook still does not fire for every replica")
     if oracle == FLAG and _flags(trial.reference) != _flags(trial.repaired):
         return Outcome(REJECTED, "`requires_grad` does not end up as the old code asks")
+    # A clamp that the weights never reach changes no value, so only the write itself can be seen.
+    is_idle = oracle == LEAF_WRITE and not trial.reference.forgiveness.write_had_effect
+    if is_idle and trial.repaired.training.leaf_writes < trial.reference.training.leaf_writes:
+        return Outcome(REJECTED, "the leaf is no longer written to")
     if row := _shown_fault(trial, oracle):
         return Outcome(VERIFIED, rows=[row], reproduced=True)
     return Outcome(INCONCLUSIVE, NO_FAULT, progress=Progress.NO_FAULT_SHOWN)

@@ -97,6 +97,11 @@ class Statement:
         return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
     @cached_property
+    def names(self) -> set[str]:
+        """The variables and attributes that it mentions."""
+        return {getattr(node, "id", None) or getattr(node, "attr", "") for node in self.nodes} - {""}
+
+    @cached_property
     def called(self) -> set[str]:
         return {operation_name(node) for node in self.nodes if isinstance(node, ast.Call)}
 

@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from .nested import leaves_of, mapped
 from .operations import Operation
 from .program import Site
-from .request import GATHER, GRADIENT, HOOK
+from .request import GRADIENT, HOOK
 from .standin import StandIn
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Parallel:
             if HOOK not in run.oracles:
                 run.observer.note(f"the hooks in `{site.statement.scope}`", None)
             return RemovableHandle(OrderedDict())  # a hook that changed the gradient would hide the derivative
-        if tensor.requires_grad and any(run.forgiveness.covers(site, oracle) for oracle in (HOOK, GATHER)):
+        if tensor.requires_grad and run.forgiveness.covers(site, HOOK):
             self.pending.append((tensor, function))
             return RemovableHandle(OrderedDict())
         if function is None:

@@ -36,6 +36,8 @@ class Setting:
     is_hasty: bool = False  # gives up on costly code, so that a narrower slice is tried first
     is_truthy: bool = False  # what a stand-in is, as a condition
     other_single: bool = False  # the second plausible shape for one-element tensors
+    other_defaults: bool = False  # the default numbers of parameters and fields are changed
+    switched: tuple[str, bool] | None = None  # a branch on a setting, and the arm that it is made to take
     replicas: int = 1
 
     @property

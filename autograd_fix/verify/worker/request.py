@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 GRADIENT = "gradient"
 INPUT_GRADIENT = "input-gradient"
 HOOK = "hook"
-GATHER = "gather"
 LEAF_WRITE = "leaf-write"
 UPDATE = "update"
 CLIP = "clip"

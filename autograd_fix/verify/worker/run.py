@@ -27,7 +27,7 @@ from .parallel import Parallel
 from .plan import Mode, Plan, Setting
 from .program import Program, Site
 from .project import Namespace
-from .request import INPUT_GRADIENT
+from .request import INPUT_GRADIENT, TRAINED
 from .runtime import Runtime
 from .standin import StandIn
 from .steering import Steering
@@ -222,6 +222,11 @@ class Run:
             value.role = ""
         self.used.setdefault(value.key, value)
         return value
+
+    def key_of(self, value: Any) -> Any:
+        """A dict of layers may have to become a ModuleDict, whose keys are names."""
+        is_a_name = isinstance(value, StandIn) and value.code is None and not value.is_live and TRAINED in self.oracles
+        return value.seed.replace(".", "_") if is_a_name else value
 
     def name_of(self, optimizer: Any) -> str:
         return f"`{optimizer.name if isinstance(optimizer, StandIn) else self._names.get(id(optimizer), 'optimizer')}`"

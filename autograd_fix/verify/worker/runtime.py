@@ -85,6 +85,15 @@ class Runtime:
         named = [Exception] if kinds in (None, BaseException) else leaves_of(kinds)
         return tuple(kind for kind in named if isinstance(kind, type))
 
+    def default(self, value: float) -> float:
+        """The default number of a parameter or a field, which a caller may override."""
+        if not self.run.setting.other_defaults:
+            return value
+        return value * 0.75 if isinstance(value, float) else value + (value == 1)
+
+    def key(self, value: Any) -> Any:
+        return self.run.key_of(value)
+
     def mapping(self, value: Any) -> Any:
         return {"inputs": value} if isinstance(value, StandIn | Tensor) else value
 
@@ -208,6 +217,8 @@ class Runtime:
 
     def branch(self, index: int, value: Any) -> bool:
         site = self.sites[index]
+        if self.run.mode.learns and isinstance(value, bool | StandIn):
+            self.run.steering.note_switch(site)
         return self.run.steering.branch(site, self._truth(site, value))
 
     def again(self, index: int, value: Any) -> bool:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Container
 
 from .outline import FUNCTIONS, IMPORTS, Statement, constants_in
-from .request import CARRIED, DISCARDED, GATHER, GRADIENT, HOOK, INPUT_GRADIENT, NUMPY, RETAINED
+from .request import CARRIED, DISCARDED, GRADIENT, HOOK, INPUT_GRADIENT, NUMPY, RETAINED
 from .task import Task
 
 ABOUT_TRAINING = re.compile(r"grad|inplace|optim|backward|\.step|clip|scaler|checkpoint")
@@ -17,7 +17,7 @@ LIMITS = re.compile(r"(clamp|clip|a?min|a?max|minimum|maximum|relu|where|nan_to_
 # These are cured by a cut, and the right place for it may be far from the fault.
 CURED_BY_CUTTING = frozenset({CARRIED, DISCARDED, NUMPY, RETAINED})
 # These are cured by moving values between functions, under any name.
-CURED_BY_REWIRING = frozenset({HOOK, GATHER, INPUT_GRADIENT})
+CURED_BY_REWIRING = frozenset({HOOK, INPUT_GRADIENT})
 
 
 def unbound_name(task: Task) -> str | None:
@@ -71,7 +71,7 @@ def _forgets_a_parameter(task: Task, statement: Statement) -> bool:
     """The function no longer reads an argument, whose stand-in may have happened not to matter."""
     function = next((up for up in statement.ancestors() if isinstance(up.node, FUNCTIONS)), None)
     successor = task.new.outline(statement.path).definitions.get(statement.scope)
-    if function is None or successor is None or task.oracles & {HOOK, GATHER}:
+    if function is None or successor is None or HOOK in task.oracles:
         return False
     placing = [
         node.value for node in statement.nodes if isinstance(node, ast.keyword) and node.arg in ("device", "dtype")
@@ -79,7 +79,7 @@ def _forgets_a_parameter(task: Task, statement: Statement) -> bool:
     only_places = {inner for node in placing for inner in ast.walk(node)}
     read = {node.id for node in statement.nodes if isinstance(node, ast.Name) and node not in only_places}
     parameters = {node.arg for node in function.nodes if isinstance(node, ast.arg)} - {"self", "device", "dtype"}
-    return bool(read & parameters - {name for each in successor.walk() for name in _names(each)})
+    return bool(read & parameters - {name for each in successor.walk() for name in each.names})
 
 
 def _starts_the_input_afresh(task: Task, statement: Statement) -> bool:
@@ -91,26 +91,22 @@ def _starts_the_input_afresh(task: Task, statement: Statement) -> bool:
 
 def _drops_an_input(task: Task, statement: Statement) -> bool:
     """A setting or a condition that is no longer read matters for other values than the one that ran."""
-    if task.oracles & {GRADIENT, HOOK, GATHER} or isinstance(statement.node, (*IMPORTS, *FUNCTIONS, ast.With)):
+    if task.oracles & {GRADIENT, HOOK} or isinstance(statement.node, (*IMPORTS, *FUNCTIONS, ast.With)):
         return False
     if statement.called & {"zero_", "fill_"} or any("zero_" in each.called for each in statement.children):
         return False  # a fresh leaf has no gradient to clear
     new_texts = {each.text for each in task.new.changed}
     if isinstance(statement.node, ast.If) and any(each.text in new_texts for each in statement.children):
         return True  # its body now runs under another condition, or under none
-    still_read = {name for each in task.new.changed for name in _names(each)}
+    still_read = {name for each in task.new.changed for name in each.names}
     return bool(_variables(task, statement) - still_read - statement.stored - _kept_names(statement))
-
-
-def _names(statement: Statement) -> set[str]:
-    return {getattr(node, "id", None) or getattr(node, "attr", "") for node in statement.nodes}
 
 
 def _kept_names(statement: Statement) -> set[str]:
     """What a statement only acts on, as `optimizer` in a call that is now needless."""
     node = statement.node
     is_a_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call | ast.Attribute)
-    return _names(statement) if is_a_call and not statement.called & {"clip_grad_norm_", "clip_grad_value_"} else set()
+    return statement.names if is_a_call and not statement.called & {"clip_grad_norm_", "clip_grad_value_"} else set()
 
 
 def unseen_reader(task: Task, covered: Container[Statement]) -> Statement | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +26,27 @@ def _key(site: Site) -> str:
     return site.statement.key
 
 
+def _tests_a_setting(test: ast.expr) -> bool:
+    """As against a test of a type, a count or a tensor, whose other arm the same data could never take."""
+    match test:
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return _tests_a_setting(operand)
+        case ast.BoolOp(values=values):
+            return all(map(_tests_a_setting, values))
+        case ast.Compare(left=left, comparators=[ast.Constant(value=other)]) if other is not None:
+            return _tests_a_setting(left) and (isinstance(other, str) or not isinstance(left, ast.Name))
+        case ast.Subscript(slice=ast.Constant(value=str())):
+            return True
+    return isinstance(test, ast.Name | ast.Attribute) and not re.search(
+        r"__name__|training|grad_fn|requires_grad|ndim", ast.unparse(test)
+    )
+
+
 class Steering:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.taken: dict[str, set[bool]] = {}
+        self.switches: dict[str, Site] = {}  # branches on settings, which another run could take the other way
         self.rounds: dict[Statement, int] = {}
         self.has_begun_training = False
 
@@ -46,8 +64,18 @@ class Steering:
             self._aim_at_arm(site.statement.path, site.node, key)
         if forced := self.run.plan.steered.get(key):
             natural = forced[self.run.count(f"branch {key}") % len(forced)]
+        if (switched := self.run.setting.switched) and switched[0] == key:
+            natural = switched[1]
         self.taken.setdefault(key, set()).add(natural)
         return natural
+
+    def note_switch(self, site: Site) -> None:
+        assert isinstance(site.node, ast.If | ast.IfExp)
+        key, statement = _key(site), site.statement
+        if key not in self.switches and _tests_a_setting(site.node.test):
+            is_in_both = isinstance(site.node, ast.IfExp) or key in self.run.task.common_tests(statement.path)
+            if is_in_both:
+                self.switches[key] = site
 
     def _aim_at_arm(self, path: str, node: ast.IfExp, key: str) -> None:
         """Coverage goes by statements, and so cannot tell that a fault in `a if test else b` was passed over."""

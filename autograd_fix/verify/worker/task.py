@@ -82,11 +82,14 @@ class Task:
     @cached_property
     def depends_on_shapes(self) -> bool:
         """Whether the repair could be right for square tensors alone."""
+        return bool(self.added_numbers) or (GRADIENT in self.oracles and not self.only_converts)
+
+    @cached_property
+    def added_numbers(self) -> set[str]:
         old, new = (
             Counter(part for each in side.changed for part in constants_in(each)) for side in (self.old, self.new)
         )
-        has_new_numbers = bool((new - old).keys() - {"True", "False"})
-        return has_new_numbers or (GRADIENT in self.oracles and not self.only_converts)
+        return (new - old).keys() - {"True", "False"}
 
     @cached_property
     def kinds(self) -> dict[str, str]:
@@ -95,8 +98,11 @@ class Task:
 
     @cached_property
     def added_calls(self) -> set[str]:
-        old, new = ({name for each in side.changed for name in each.called} for side in (self.old, self.new))
-        return new - old
+        return _changed_calls(self.new) - _changed_calls(self.old)
+
+    @cached_property
+    def dropped_calls(self) -> set[str]:
+        return _changed_calls(self.old) - _changed_calls(self.new)
 
     @cached_property
     def only_converts(self) -> bool:
@@ -205,6 +211,10 @@ class Task:
         if once or training_depth(function, self.old) != 0:
             return 2 if self.oracles & {CARRIED, DISCARDED} and training_depth(function, self.old) is None else 1
         return 4
+
+
+def _changed_calls(program: Program) -> set[str]:
+    return {name for each in program.changed for name in each.called}
 
 
 def _starts_a_collection(node: ast.stmt) -> bool:

@@ -24,7 +24,7 @@ from .noise import fold, noise
 from .operations import Operation
 from .program import Site
 from .replacements import Optimizer, stand_ins_of
-from .request import CLIP, GRADIENT, INPUT_GRADIENT, TRAINED, UPDATE
+from .request import CLIP, GRADIENT, INPUT_GRADIENT, LEAF_WRITE, TRAINED, UPDATE
 from .standin import StandIn
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class Training:
         self.reached: dict[int, Tensor] = {}
         self.ledger = Ledger(is_needed=bool(run.oracles & {UPDATE, CLIP, TRAINED}))
         self.scale = 1.0
+        self.leaf_writes = 0
 
     def tensors(self, given: Any) -> list[Tensor]:
         """The weights that a module, a stand-in or a collection of them stands for."""
@@ -277,10 +278,12 @@ class Training:
 
     def wrote(self, tensor: Any) -> None:
         """A write into a leaf that has a gradient is a step made by hand."""
-        if isinstance(tensor, Tensor) and UPDATE in self.run.oracles and tensor.numel():
-            for leaf in self.run.leaves.natural():
-                if leaf.grad is not None and leaf.data_ptr() == tensor.data_ptr():
-                    self.ledger.manual_step(leaf)
+        if not isinstance(tensor, Tensor) or not self.run.oracles & {UPDATE, LEAF_WRITE} or not tensor.numel():
+            return
+        for leaf in self.run.leaves.natural():
+            self.leaf_writes += leaf.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
+            if UPDATE in self.run.oracles and leaf.grad is not None and leaf.data_ptr() == tensor.data_ptr():
+                self.ledger.manual_step(leaf)
 
     def read_gradient(self, site: Site, tensor: Tensor) -> None:
         if not isinstance(tensor, nn.Parameter) and isinstance(site.node, ast.Attribute):

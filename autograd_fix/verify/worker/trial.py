@@ -107,7 +107,7 @@ class Trial:
             is_new = scope not in self.plan.entries and scope not in self.setting.roots
             if exists and is_new and (not is_entered or not scope.name):
                 self.plan.entries.append(scope)
-        return missing
+        return [] if self.setting.switched else missing  # the other arm is there to leave some out
 
     def _unreached(self, missing: list[Statement], run: Run) -> str:
         side = "old" if run.program is self.task.old else "new"
