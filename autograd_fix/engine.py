@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from autograd_fix.analysis import roots
@@ -53,6 +54,8 @@ def _diagnose(project: Project, module: Module, rules: Sequence[Rule]) -> dict[t
         count = len(found)
         for rule in rules:
             for diagnosis in rule.find(trace):
+                if trace.assumed:  # a caller knows which class it really passes
+                    diagnosis = replace(diagnosis, provisional=True)
                 found.setdefault((rule.name, diagnosis.at.node), (rule, trace, diagnosis))
         if len(found) == count:
             trace.release()
@@ -62,7 +65,7 @@ def _diagnose(project: Project, module: Module, rules: Sequence[Rule]) -> dict[t
 def _with_callers(
     project: Project, path: Path, rules: Sequence[Rule], found: dict[tuple[str, ast.AST], Found]
 ) -> dict[tuple[str, ast.AST], Found]:
-    """Where only a name says that a function's result is a loss, its callers in other files have the last word."""
+    """Where only a name says what a function is given or returns, its callers in other files have the last word."""
     called: set[ast.AST] = set()
     for module in filter(None, map(project.load, _training_importers(project, path))):
         for trace in roots.traces(project, module, ()):

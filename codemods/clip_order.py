@@ -57,6 +57,8 @@ def _fault(trace: Trace, clip: Value, step: Value, earlier_step: Value | None) -
         and not timeline.between(trace.all(Op.ZERO_GRAD), before, clip)
         and not (earlier_step and earlier_step.time > before.time)
     )
+    by_hand = timeline.last_before(trace.all(Op.STORE), clip, lambda store: store.name == "grad")
+    is_filled = is_filled or (by_hand and by_hand.inputs[1].constant is not None)
     following = [call for call in timeline.between(backwards, clip, step) if timeline.is_within(call, loop)]
     if following and not is_filled and not timeline.between(trace.all(Op.CLIP), following[-1], step):
         return "before backward has made them"

@@ -56,10 +56,12 @@ def _is_the_batch(trace: Trace, source: Value) -> bool:
     owner = source.frame.owner
     if trace.is_training or owner is None:
         return trace.is_training
-    is_a_script = not trace.project.workspace.is_file(source.module.path.parent / "__init__.py")
+    project, path = trace.project, source.module.path
+    is_a_script = not project.workspace.is_file(path.parent / "__init__.py")
+    texts = map(project.text, (path, *project.importers(path)))
     return (
         is_a_script
-        and not re.search(rf"self\.\w+.*\b{owner.node.name}\(", source.module.source.text)
+        and not any(re.search(rf"self\.\w+.*\b{owner.node.name}\b", text) for text in texts)
         and not naming.words(owner.node.name) & {"block", "layer"}
     )
 

@@ -57,7 +57,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
 
 def _is_trainable(item: Value) -> bool:
     is_layer = item.identity.op is Op.NEW and layers.is_module(item) and layers.has_weights(item)
-    return is_layer or (item.leaf and item.base.name == "Parameter")
+    is_new = not isinstance(item.identity.ref, Value)  # as against a part of a module that exists
+    return (is_layer and is_new) or (item.leaf and item.base.name == "Parameter")
 
 
 def _is_registered(trace: Trace, item: Value) -> bool:

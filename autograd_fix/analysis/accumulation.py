@@ -6,6 +6,7 @@ import ast
 
 from autograd_fix.analysis import timeline
 from autograd_fix.analysis.modules import last_name
+from autograd_fix.analysis.revival import PRODUCTS, is_additive
 from autograd_fix.analysis.trace import Trace, graph_of, history_of, reachable
 from autograd_fix.analysis.values import CONTAINERS, Block, Kind, Op, Value
 
@@ -35,7 +36,8 @@ def may_stay_constant(trace: Trace, backward: Value) -> Block | None:
             if why:
                 doubts[value] = why
         elif len(constant) == len(value.flows):
-            doubts[value] = why
+            if why is None or is_additive(value) or value.name in PRODUCTS:  # else they were outputs, and no terms
+                doubts[value] = why
         elif _starts_from_nothing(value, constant) and (block := _doubtful(value, around)):
             doubts[value] = block
     doubt = doubts.get(backward.inputs[0])
@@ -79,6 +81,8 @@ def _depends_on_the_data(arm: Block, around: set[ast.AST]) -> bool:
     if not isinstance(arm.node, ast.If) or loop is None or loop.node in around or arm.subject is None:
         return False
     history = history_of(arm.subject)
+    if any(value.name == "isinstance" for value in history):
+        return False  # it picks layers, which do not change from step to step
     is_per_item = any(value.op is Op.BIND and value.block is loop for value in history)
     return (
         is_per_item

@@ -98,20 +98,29 @@ def _method(tracer: Tracer, receiver: Value, target: ast.Attribute, args: Argume
 def _unseen_method(
     tracer: Tracer, receiver: Value, name: str, args: Arguments, node: ast.AST, member: Value | None = None
 ) -> Value:
+    if name == "sample" and receiver.identity in tracer.trace.in_training:
+        return layers.apply_model(tracer, receiver, args, node, name)  # a policy also returns log-probabilities
     if name in ("sample", "sample_n"):
         return containers.discrete(tracer, node, name, (receiver, *args.all()), Kind.UNKNOWN)
     if name == "generate" and layers.is_model(receiver):
         return containers.discrete(tracer, node, name, (layers.apply_model(tracer, receiver, args, node, name),))
     instance = objects.instance_of(receiver)
     may_be_inherited = bool(instance and instance.of.all_outside_bases - {"Module"})
+    if layers.is_module(receiver) and receiver.label != "self" and naming.is_loss(name):  # `model.nll_loss(batch)`
+        return layers.apply_model(tracer, receiver, args, node, name)
     if member and (naming.is_criterion(name) or naming.is_model(name) or not may_be_inherited):
         return unseen(tracer, member, args, node)
-    if layers.is_model(receiver) and name != "__init__":
+    if layers.is_model(receiver) and name != "__init__" and not _only_sets_up(tracer, name):
         return layers.apply_model(tracer, member or receiver, args, node, name)
     value = opaque(tracer, node, name, args.after(receiver))
     if receiver.kind is Kind.OBJECT or naming.is_loss(name):
         value.grad = max(value.grad, Grad.NONE if tracer.block.grad_off else Grad.UNKNOWN)
     return value
+
+
+def _only_sets_up(tracer: Tracer, method: str) -> bool:
+    """A model's method that fetches data, or that its constructor calls, does not run its layers."""
+    return tracer.block.frame.name == "__init__" or naming.fetches_data(method)
 
 
 def opaque(tracer: Tracer, node: ast.AST, name: str, args: Arguments) -> Value:
@@ -128,7 +137,7 @@ def unseen(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Val
     """A call of an object that is out of sight: a model, unless it is used like a loss function."""
     given = args.all()
     is_criterion = naming.is_criterion(callee.label) or naming.is_criterion(callee.identity.name)
-    if naming.is_factory(callee.label):
+    if naming.is_factory(callee.label) or tracer.block.frame.module.uses_another_framework:
         return opaque(tracer, node, callee.label, args)
     compares = len(given) > 1 and any(value.grad >= Grad.UNKNOWN or value.severed for value in given)
     if is_criterion and compares and not any(map(layers.is_model, given)):
@@ -157,6 +166,7 @@ def call(tracer: Tracer, callee: Value, args: Arguments, node: ast.AST) -> Value
     made = callee.identity
     if made.op is Op.MERGE:
         options = [option for option in callee.alternatives() if option.kind is not Kind.OTHER]
+        options = [option for option in options if option.identity.op is not Op.MERGE]
         if options and any(option.kind is not Kind.UNKNOWN for option in options):
             return _any_of(
                 tracer, node, [partial(call, tracer, option, args, node) for option in options[:MOST_CALLEES]]

@@ -49,6 +49,8 @@ def _outcome(tracer: Tracer, test: ast.expr) -> bool | None:
             if other is None and isinstance(op, ast.Is | ast.IsNot) and value.base.op is not Op.MERGE:
                 if value.kind is not Kind.UNKNOWN or value.is_live:
                     return (value.constant is None) == isinstance(op, ast.Is)
+            elif type(other) is int and other == 0 and (index := _pass_counted_by(value)) is not None:
+                return {ast.Eq: index == 0, ast.NotEq: index > 0, ast.Gt: index > 0}.get(type(op))
             elif isinstance(op, ast.Eq | ast.NotEq) and isinstance(other, str) and _is_argument(value):
                 return (value.constant == other) == isinstance(op, ast.Eq)
         case ast.Call(args=[subject, *types]) if (value := _local(tracer, subject)) and value.base.op is not Op.MERGE:
@@ -58,6 +60,16 @@ def _outcome(tracer: Tracer, test: ast.expr) -> bool | None:
                 options = types[0].elts if isinstance(types[0], ast.Tuple) else types
                 return _has_kind(value, {TYPE_KINDS.get(last_name(option)) for option in options})
     return None
+
+
+def _pass_counted_by(value: Value) -> int | None:
+    """For the variable of a loop that counts from zero, which pass this is."""
+    made = value.base
+    if made.op is not Op.MATH or made.name != "getitem" or not isinstance(made.block.node, ast.For):
+        return None
+    counter = made.inputs[0].base
+    starts_at_zero = counter.name == "range" and (len(counter.inputs) == 1 or counter.inputs[0].constant == 0)
+    return made.block.arm if starts_at_zero and made.node is made.block.node.target else None
 
 
 def _is_argument(value: Value) -> bool:

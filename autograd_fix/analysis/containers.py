@@ -10,6 +10,7 @@ from autograd_fix.analysis.facts import WITH_INDICES
 from autograd_fix.analysis.state import State
 from autograd_fix.analysis.values import CONTAINERS, NOT_CONSTANT, Arguments, Grad, Kind, Op, Value
 
+LONGEST_UNROLLED = 6
 LONGEST_EXACT = 64  # beyond this, a container only remembers its latest items
 
 
@@ -25,6 +26,15 @@ def exact_items(value: Value) -> list[Value] | None:
     """The items of a list or tuple in order, when that is known."""
     pack = value.base
     return list(pack.inputs) if pack.op is Op.PACK and _is_exact(pack) else None
+
+
+def few_passes(iterable: Value) -> int:
+    """The length of a loop that is short enough to follow item by item; else 0."""
+    pack = iterable.base
+    if pack.op is not Op.PACK or len(pack.inputs) > LONGEST_UNROLLED:
+        return 0
+    has_known_keys = pack.kind is Kind.DICT and pack.keys is not None and NOT_CONSTANT not in pack.keys
+    return len(pack.inputs) if has_known_keys or _is_exact(pack) else 0
 
 
 def _is_exact(pack: Value) -> bool:
@@ -94,11 +104,16 @@ def part(state: State, whole: Value, key: object, node: ast.AST, index: Value | 
     kind = whole.kind if whole.kind in (Kind.TENSOR, Kind.ARRAY, Kind.VALUES, Kind.NUMBER) else Kind.UNKNOWN
     value = state.computed(Op.MATH, kind, node, "getitem", inputs, (whole,))
     value.ref = key
+    is_a_batch = isinstance(key, str) and made.op is Op.OUTSIDE and not naming.is_prediction(made.name)
+    if is_a_batch and isinstance(made.node, ast.arg):
+        value.grad = min(value.grad, Grad.UNKNOWN)  # a loss function's first argument, which is no prediction after all
     if value.grad <= Grad.UNKNOWN and kind is Kind.UNKNOWN and not value.severed:
         name = key if isinstance(key, str) else value.label
         if naming.is_loss(name) or naming.is_prediction(name):
             value.grad = Grad.UNKNOWN
         elif naming.is_data(name):
+            value.grad = min(value.grad, Grad.DATA)
+        if isinstance(key, str) and naming.is_setting(whole.label.removesuffix("s")):
             value.grad = min(value.grad, Grad.DATA)
     return value
 
@@ -109,11 +124,11 @@ def discrete(state: State, node: ast.AST, name: str, inputs: tuple[Value, ...], 
     return value
 
 
-def element(state: State, iterable: Value, node: ast.AST) -> Value:
-    """What a loop over `iterable` gets."""
+def element(state: State, iterable: Value, node: ast.AST, index: int | None = None) -> Value:
+    """What a loop over `iterable` gets: in any pass, or in one of its `few_passes`."""
     if iterable.kind is Kind.DICT:
-        return state.make(Op.METADATA, Kind.OTHER, node, (), "key")
-    return item(state, iterable, NOT_CONSTANT, node)
+        return _key(state, NOT_CONSTANT if index is None else (iterable.base.keys or ())[index], node)
+    return item(state, iterable, NOT_CONSTANT if index is None else index, node)
 
 
 def put(state: State, container: Value, key: object, value: Value, node: ast.AST) -> Value:
@@ -161,13 +176,17 @@ def call_method(state: State, receiver: Value, name: str, args: Arguments, node:
             return put(state, receiver, key, given[1], node) if name == "setdefault" else given[1]
         return item(state, receiver, key, node)
     elif name == "values":
-        return state.pack(Kind.LIST, node, [state.latest(value) for value in items_of(receiver)], None, name)
+        values = [state.latest(value) for value in items_of(receiver)]
+        return state.pack(Kind.LIST, node, values, range(len(values)) if few_passes(receiver) else None, name)
     elif name == "items":
         rows = [sequence(state, Kind.TUPLE, node, [_key(state, at, node), value]) for at, value in _pairs(receiver)]
         return state.pack(Kind.LIST, node, rows, range(len(rows)) if receiver.base.op is Op.PACK else None, name)
     elif name == "copy":
         return copied(state, receiver, receiver.kind, node)
-    elif name not in ("keys", "index", "count", "reverse", "sort", "remove"):
+    elif name == "keys":
+        keys = [_key(state, at, node) for at, _ in _pairs(receiver)]
+        return state.pack(Kind.LIST, node, keys, range(len(keys)) if few_passes(receiver) else None, name)
+    elif name not in ("index", "count", "reverse", "sort", "remove"):
         return None
     return state.make(Op.METADATA, Kind.OTHER, node, (), name)
 

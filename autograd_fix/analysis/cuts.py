@@ -38,7 +38,7 @@ def cut_paths(trace: Trace) -> list[CutPath]:
 def _paths_to(survey: Survey, sink: Sink) -> list[CutPath]:
     level = survey.liveness.level(sink.loss)
     whole = level < Grad.UNKNOWN or (sink.loss.leaf and level < Grad.MAYBE)
-    reviver = Reviver(survey.liveness, survey.trained, lenient=whole and sink.certainty is Certainty.BACKWARD)
+    reviver = Reviver(survey.trace, survey.trained, lenient=whole and sink.certainty is Certainty.BACKWARD)
     found = dead_term_paths(survey, sink, reviver, whole=whole) if sink.certainty > Certainty.OUTPUT else []
     for path in orphan_paths(survey, sink, reviver, found):
         if on_one_path := next((other for other in found if not path.onward.keys().isdisjoint(other.region)), None):

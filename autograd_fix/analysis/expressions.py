@@ -131,22 +131,29 @@ def _comprehension_pass(
     outer, frame = tracer.block, tracer.block.frame
     targets = [name.id for loop in node.generators for name in ast.walk(loop.target) if isinstance(name, ast.Name)]
     shadowed = {(frame, name): tracer.store.get((frame, name)) for name in targets}
-    for loop in node.generators:
-        iterable = tracer.evaluate(loop.iter)
-        tracer.block = tracer.inner(loop, index, iterable)
-        tracer.block.repeated = outer.repeated or index > 0
-        tracer.assign(loop.target, containers.element(tracer, iterable, loop.target))
-        for condition in loop.ifs:
-            decide(tracer, condition)
-    if isinstance(node, ast.DictComp):
-        tracer.evaluate(node.key)
-        value = tracer.pack(Kind.DICT, node, [tracer.evaluate(node.value)], [NOT_CONSTANT])
-    else:
-        value = tracer.pack(Kind.LIST, node, [tracer.evaluate(node.elt)], None)
+    first, is_a_dict = node.generators[0], isinstance(node, ast.DictComp)
+    iterable = tracer.evaluate(first.iter)
+    # Where a filter picks among the items, it is not known which of them come through.
+    is_plain = len(node.generators) == 1 and not first.ifs and len(tracer.values) < tracer.most_values
+    count = containers.few_passes(iterable) if is_plain else 0
+    keys, results = [], []
+    for position in range(count or 1):
+        tracer.block = outer
+        for loop in node.generators:
+            subject = iterable if loop is first else tracer.evaluate(loop.iter)
+            tracer.block = tracer.inner(loop, index, subject)
+            tracer.block.repeated = outer.repeated or index > 0 or position > 0
+            tracer.assign(loop.target, containers.element(tracer, subject, loop.target, position if count else None))
+            for condition in loop.ifs:
+                decide(tracer, condition)
+        key = tracer.evaluate(node.key).constant if isinstance(node, ast.DictComp) else None
+        keys.append(key if count else NOT_CONSTANT)
+        results.append(tracer.evaluate(node.value if isinstance(node, ast.DictComp) else node.elt))
+    value = tracer.pack(Kind.DICT if is_a_dict else Kind.LIST, node, results, keys if is_a_dict else None)
     tracer.block = value.block = outer
-    for key, old in shadowed.items():
+    for variable, old in shadowed.items():
         if old:
-            tracer.write(key, old)
+            tracer.write(variable, old)
     return value
 
 

@@ -76,6 +76,7 @@ LAYERS_WITHOUT_WEIGHTS = _names("""
 RECURRENT_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 LAYER_LISTS = _names("ModuleList ParameterList")
 LAYER_DICTS = _names("ModuleDict ParameterDict")
+PACKERS = _names("pack_padded_sequence pack_sequence PackedSequence")
 WRAPPERS = _names("DataParallel DistributedDataParallel")
 # Module methods that return the module.
 MODULE_CHAINING = _names("to cuda cpu float double half bfloat16 train eval requires_grad_ apply share_memory type")

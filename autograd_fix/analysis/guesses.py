@@ -63,10 +63,22 @@ def _named_alike(tracer: Tracer, parameter: Value) -> Class | None:
         candidates = [(module, node) for module, node in networks if not _is_a_part(node, everything)]
     else:
         candidates = [(module, node) for module, node in nearby if naming.words(name) <= naming.words(node.name)]
-    if len(candidates) != 1 or not naming.words(name):
+    if len(candidates) != 1 or not naming.words(name) or not _takes_the_calls(candidates[0][1], function, name):
         return None
     found = names.member(tracer, candidates[0][0], candidates[0][1].name)
     return found.ref if found and found.kind is Kind.CLASS and not found.ref.is_autograd_function else None
+
+
+def _takes_the_calls(candidate: ast.ClassDef, function: ast.AST, name: str) -> bool:
+    """Whether its `forward` has the parameters for the way in which the function calls `name`."""
+    forward = next((each for each in candidate.body if getattr(each, "name", "") == "forward"), None)
+    if not isinstance(forward, ast.FunctionDef) or forward.args.vararg or forward.args.kwarg:
+        return True
+    most = len(forward.args.args) - 1 + len(forward.args.kwonlyargs)
+    least = len(forward.args.args) - 1 - len(forward.args.defaults)
+    calls = (node for node in ast.walk(function) if isinstance(node, ast.Call) and getattr(node.func, "id", "") == name)
+    counts = (len(call.args) + len(call.keywords) for call in calls if "*" not in ast.unparse(call))
+    return all(least <= count <= most for count in counts)
 
 
 def _is_a_network(node: ast.ClassDef) -> bool:

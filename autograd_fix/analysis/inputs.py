@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from autograd_fix.analysis import leaves, timeline
+from autograd_fix.analysis import facts, leaves, timeline
 from autograd_fix.analysis.trace import Trace, graph_of, history_of
 from autograd_fix.analysis.values import Block, Kind, Op, Value
 
@@ -90,6 +90,8 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
     if not computed or not backwards or is_gathered or tensor.kind not in (Kind.TENSOR, Kind.UNKNOWN):
         return None
     made = max(computed, key=lambda value: value.time)
+    if made.in_place and made.block.grad_off and not made.is_live:
+        return None  # the right way to update a leaf, which this may well be
     loop = timeline.crossed_loop(made, read)
     history = history_of(made)
     is_updated = any(value.op is Op.GRAD and value.node is read.node for value in history)
@@ -106,11 +108,9 @@ def _change(trace: Trace, read: Value, earlier: Value | None, backwards: list[Va
     ):
         return None
     leaf = leaves.lost_leaf(made)
-    if (
-        leaf is None
-        and (made.op is not Op.CALL or made.ref is None)
-        and all(value.name in leaves.NO_OPS for value in graph_of(made) if value.op is Op.MATH and not value.leaf)
-    ):
+    steps = [value for value in graph_of(made) if value.op is Op.MATH and value.is_live and not value.leaf]
+    only_moves = all(step.name in facts.MOVES | leaves.NO_OPS for step in steps)
+    if leaf is None and (made.op is not Op.CALL or made.ref is None) and only_moves:
         return None
     is_wanted = leaf is None or leaves.is_parameter(leaf) or leaves.is_optimised(trace, leaf)
     is_wanted = is_wanted or any(other.inputs[0].identity is leaf.identity for other in trace.all(Op.GRAD) if leaf)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from autograd_fix.analysis.tracer import Tracer
 
 WEIGHTS = "<weights>"
+REGISTERING = frozenset({"register_buffer", "register_parameter", "add_module", "register_module", "__setattr__"})
 
 
 def is_module(value: Value) -> bool:
@@ -76,6 +77,14 @@ def has_weights(layer: Value) -> bool:
     return made.name not in facts.LAYERS_WITHOUT_WEIGHTS and not facts.is_loss_function(made.name)
 
 
+def may_be_weightless(layer: Value) -> bool:
+    """A Sequential of plain functions and of parts from other libraries, such as an augmentation."""
+    made = layer.identity
+    return made.name == "Sequential" and not any(
+        part.kind in CONTAINERS or (is_module(part) and has_weights(part)) for part in made.inputs
+    )
+
+
 def call(tracer: Tracer, layer: Value, args: Arguments, node: ast.AST) -> Value:
     made = layer.identity
     if made.name in facts.WRAPPERS:
@@ -130,7 +139,7 @@ def _gathered(tracer: Tracer, result: Value, wrapper: Value, node: ast.AST) -> V
         value = tracer.pack(made.kind, node, items, made.keys, "gather")
         value.ref = made.ref
         return value
-    if result.kind in CONTAINERS:
+    if containers.packs(result):
         return tracer.merge(node, [_gathered(tracer, option, wrapper, node) for option in result.alternatives()])
     if result.kind is Kind.OTHER or result.kind is Kind.OBJECT:
         return result
@@ -148,6 +157,8 @@ def call_method(tracer: Tracer, model: Value, name: str, args: Arguments, node: 
     if name == "zero_grad":
         return tracer.effect(Op.ZERO_GRAD, node, name, args.after(model))
     if not is_model(model):
+        if name == "train" and not args.all() and model.kind is Kind.UNKNOWN:
+            tracer.trace.in_training.add(model.identity)
         return None
     if name in facts.MODULE_CHAINING:
         if name == "eval" and model.identity not in tracer.trace.in_training:
@@ -160,7 +171,7 @@ def call_method(tracer: Tracer, model: Value, name: str, args: Arguments, node: 
         return tracer.handed_on(Op.READ, model, node)
     if name in ("forward", "__call__"):
         return tracer.call(model, args, node)
-    if name in ("register_buffer", "register_parameter", "add_module", "register_module") and len(args.positional) > 1:
+    if name in REGISTERING and len(args.positional) > 1:
         if isinstance(key := args.positional[0].constant, str):
             tracer.write((model.identity, key), args.positional[1])
         return tracer.effect(Op.CALL, node, name, args.after(model))

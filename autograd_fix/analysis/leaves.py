@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from autograd_fix.analysis import facts, optimizers
-from autograd_fix.analysis.trace import Trace, graph_of, history_of
+from autograd_fix.analysis.trace import Trace, graph_of, history_of, reachable
 from autograd_fix.analysis.values import Op, Value
 
 NO_OPS = frozenset({"contiguous", "float", "cpu", "as_tensor"})  # these give a float32 tensor on the CPU back as it is
@@ -29,7 +29,21 @@ def lost_leaf(value: Value) -> Value | None:
     leaves = {at.identity: at for at in graph if at.leaf and at.op not in (Op.READ, Op.BIND, Op.MERGE)}
     if len(leaves) != 1 or any(at.op is Op.CALL and at.is_live for at in graph):
         return None
-    return None if all(step.name in NO_OPS for step in steps) else next(iter(leaves.values()))
+    leaf = next(iter(leaves.values()))
+    return None if all(step.name in NO_OPS or _repeats_a_move(step, leaf) for step in steps) else leaf
+
+
+def _repeats_a_move(step: Value, leaf: Value) -> bool:
+    """`.cuda()` on a leaf whose data was moved there before gives the leaf itself."""
+
+    def target(move: Value) -> tuple[str, ...]:
+        return (move.name, *(move.module.text_of(given.node) for given in move.args.positional[1:]))
+
+    def data(value: Value) -> tuple[Value, ...]:
+        return value.inputs if value.op is Op.MERGE else () if value.op in (Op.FRESH, Op.CALL) else value.inputs[:1]
+
+    earlier = (value for value in reachable([leaf], data) if value.op is Op.MATH and value.name in ("cuda", "to"))
+    return step.name in ("cuda", "to") and any(target(move) == target(step) for move in earlier)
 
 
 def is_parameter(leaf: Value) -> bool:

@@ -9,6 +9,8 @@ from autograd_fix.analysis import facts, naming
 from autograd_fix.analysis.trace import Trace, reachable
 from autograd_fix.analysis.values import Grad, Kind, Op, Value
 
+HOLDING = (Op.READ, Op.BIND, Op.MERGE, Op.PACK, Op.FLAG)
+
 
 class Liveness:
     def __init__(self, trace: Trace) -> None:
@@ -38,7 +40,7 @@ class Liveness:
         trace = self._trace
 
         def holders(value: Value) -> list[Value]:
-            return [user for user in trace.users(value) if user.op in (Op.READ, Op.BIND, Op.MERGE, Op.PACK, Op.FLAG)]
+            return [user for user in trace.users(value) if user.op in HOLDING or _only_moves(user, value)]
 
         for held in reachable([leaf], holders):
             for user in trace.users(held):
@@ -58,6 +60,10 @@ class Liveness:
 
     def sources(self, *values: Value) -> set[Value]:
         return {source for value in self.graph(*values) if (source := source_of(value))}
+
+
+def _only_moves(user: Value, tensor: Value) -> bool:
+    return user.op is Op.MATH and user.name in facts.MOVES and user.inputs[0] is tensor
 
 
 def _is_module_output(user: Value) -> bool:

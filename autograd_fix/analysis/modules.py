@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from autograd_fix.findings import Scope, Span
 from autograd_fix.sources.source import Source
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+OTHER_FRAMEWORKS = re.compile(r"GradientTape|tf\.keras|tf\.function|jax\.(?:grad|jit)")
 
 
 class Definition(NamedTuple):
@@ -78,6 +80,11 @@ class Module:
         parent = self.parents[statement]
         blocks: list[list[ast.stmt]] = [getattr(parent, field, []) for field in ("body", "orelse", "finalbody")]
         return next(block for block in blocks if statement in block)
+
+    @cached_property
+    def uses_another_framework(self) -> bool:
+        """Whether a model that is out of sight is as likely TensorFlow's or JAX's as torch's."""
+        return bool(OTHER_FRAMEWORKS.search(self.source.text))
 
     def span(self, node: Any) -> Span:
         offset = self.source.offset

@@ -70,6 +70,11 @@ def is_data(name: str) -> bool:
     return not _DATA.isdisjoint(words(name)) and not is_prediction(name) and not is_loss(name)
 
 
+def fetches_data(name: str) -> bool:
+    parts = words(name)
+    return not parts.isdisjoint({"get", "load", "next", "read"}) and not parts.isdisjoint({"batch", "data"})
+
+
 def is_data_set(name: str) -> bool:
     return not words(name).isdisjoint({"loader", "dataloader", "dataset"})
 

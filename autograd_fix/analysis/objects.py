@@ -123,6 +123,8 @@ def attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:
         return _instance_attribute(tracer, owner, name, node)
     if name == "grad":
         return tracer.make(Op.GRAD, Kind.TENSOR, node, (owner,), name)
+    if name == "data" and _may_be_packed(owner):
+        return tracer.computed(Op.MATH, Kind.TENSOR, node, "getattr", (owner,), (owner,))
     if name == "data" and (owner.kind is Kind.TENSOR or owner.grad >= Grad.UNKNOWN or owner.severed):
         return tensors.cut(tracer, node, name, Arguments([owner]), Kind.TENSOR)
     if stored := tracer.store.get((owner.identity, name)):
@@ -141,6 +143,11 @@ def attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:
         value.ref = name
         return value
     return _unseen_attribute(tracer, owner, name, node)
+
+
+def _may_be_packed(value: Value) -> bool:
+    """`.data` of a PackedSequence is a plain field, which keeps its graph."""
+    return "packed" in naming.words(value.label) or any(made.name in facts.PACKERS for made in value.alternatives())
 
 
 def _unseen_attribute(tracer: Tracer, owner: Value, name: str, node: ast.AST) -> Value:
@@ -259,7 +266,12 @@ def store_attribute(tracer: Tracer, owner: Value, target: ast.Attribute, value: 
     elif name == "grad":
         tracer.effect(Op.ZERO_GRAD, target, name, Arguments([owner]))
     elif name != "data" or owner.kind is Kind.OBJECT:
-        _remember(tracer, owner, name, tracer.handed_on(Op.BIND, value, target, name))
+        bound = tracer.handed_on(Op.BIND, value, target, name)
+        _remember(tracer, owner, name, bound)
+        for option in owner.alternatives() if owner.identity.op is Op.MERGE else ():  # a setting chose one of these
+            if instance_of(option):
+                initialise(tracer, option)
+                _remember(tracer, option, name, bound)
 
 
 def _remember(tracer: Tracer, owner: Value, name: str, value: Value) -> None:

@@ -22,7 +22,8 @@ def _parts_of(trace: Trace, model: Value) -> frozenset[Value]:
         if isinstance(value.ref, Instance):
             found = list(value.ref.attributes.values())
         else:
-            found = list(value.inputs) if value.op in (Op.NEW, Op.PACK, Op.MERGE) else []
+            holds_its_inputs = value.op in (Op.NEW, Op.PACK, Op.MERGE) and value.name != "deepcopy"
+            found = list(value.inputs) if holds_its_inputs else []
         found += trace.shared(_unseen_parts).get(value, [])
         return [form for part in found for form in (part.identity, part.base)]
 
@@ -130,8 +131,19 @@ def _fixed(trace: Trace) -> set[Value]:
     for store in trace.all(Op.STORE):
         if layers.is_module(store.inputs[1]) and naming.is_held_fixed(store.name):
             models.add(store.inputs[1].identity)
-    optimised = {part for made in trace.all(Op.NEW) for part in held_by(trace, made) or ()}
-    return trace.shared(frozen) | {part for model in models for part in parts_of(trace, model)} - optimised
+    return trace.shared(frozen) | {part for model in models for part in parts_of(trace, model)} - optimised(trace)
+
+
+def optimised(trace: Trace) -> set[Value]:
+    return {part for made in trace.all(Op.NEW) for part in held_by(trace, made) or ()}
+
+
+def reference_copies(trace: Trace) -> set[Value]:
+    """Of a model and its deep copy, the one that no optimizer holds: an anchor, a teacher or a target network."""
+    held, found = optimised(trace), set[Value]()
+    for copy in (made for made in trace.all(Op.NEW) if made.name == "deepcopy"):
+        found |= parts_of(trace, copy.inputs[0]) if copy in held else {copy}
+    return found - held
 
 
 def tensors_in(parameters: Value) -> list[Value]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from autograd_fix.analysis import containers, naming, optimizers, timeline
 from autograd_fix.analysis.sinks import Certainty, Sink, sinks
-from autograd_fix.analysis.trace import Trace, graph_of, reachable
+from autograd_fix.analysis.trace import Trace, graph_of, history_of, reachable
 from autograd_fix.analysis.values import CONTAINERS, Block, Kind, Op, Value
 
 
@@ -38,9 +38,11 @@ def kept_graphs(trace: Trace) -> list[Kept]:
         loop = timeline.current_pass(holder)
         is_evaluation = loop is not None and loop is not step and any(map(naming.is_evaluation, _names_around(holder)))
         step = loop if is_evaluation else step
-        if not step or not _outlives(holder, step) or _may_be_backpropagated(trace, holder):
+        if not step or not _outlives(trace, holder, step) or _may_be_backpropagated(trace, holder):
             continue
         for value in (item for part in added for item in _tensors(part) if item.node not in used_nodes):
+            if _is_a_side_result(value, used):
+                continue
             if is_evaluation and not trained.isdisjoint(optimizers.sure_graph(trace, value)):
                 found.append(Kept(_handed_over(value, holder), ends[0].at))
             own = [at for at in reachable([value], _plain_inputs) if at.op in (Op.MATH, Op.CALL) and not at.leaf]
@@ -88,30 +90,67 @@ def _tensors(value: Value) -> list[Value]:
     return [item for item in items if item.is_live and not item.leaf]
 
 
+def _is_a_side_result(value: Value, used: dict[Value, None]) -> bool:
+    """A model out of sight may return metrics beside its loss, and those have no graph."""
+    made = value.base
+    is_an_item = made.name == "getitem" and made.inputs[0].base.op is Op.CALL and made not in used
+    return is_an_item and not (naming.is_loss(value.label) or naming.is_prediction(value.label))
+
+
 def _plain_inputs(value: Value) -> tuple[Value, ...]:
     """What code out of sight returns may have no graph, and neither may what a branch converts."""
     may_be_cut = value.op is Op.MERGE and any(option.severed and not option.is_live for option in value.inputs)
     return () if value.op is Op.CALL or may_be_cut or not value.is_live else value.flows
 
 
-def _outlives(holder: Value, step: Block) -> bool:
+def _outlives(trace: Trace, holder: Value, step: Block) -> bool:
     if holder.op is Op.PACK:
-        return not timeline.is_within(holder.identity, step) or (
-            isinstance(holder.identity.node, ast.Subscript | ast.Call) and holder.identity.block is holder.block
-        )
+        outermost = _outermost(trace, holder.identity)
+        return not timeline.is_within(outermost, step) and not _is_started_afresh(trace, outermost, step)
     total = _total(holder)
+    if isinstance(total.node, ast.Subscript | ast.Call) and total.base.op is Op.CONSTANT:  # a new key
+        dicts = [user for user in trace.consumers(holder) if user.name == "put"]
+        return not any(timeline.is_within(each.identity, step) for each in dicts)
     starts = [value for value in total.alternatives() if not value.is_live]
-    is_new_key = isinstance(total.node, ast.Subscript | ast.Call) and total.base.op is Op.CONSTANT
-    return is_new_key or (
-        bool(starts) and total.kind is not Kind.ARRAY and not any(timeline.is_within(value, step) for value in starts)
+    return bool(starts) and total.kind is not Kind.ARRAY and not any(timeline.is_within(each, step) for each in starts)
+
+
+def _is_started_afresh(trace: Trace, container: Value, step: Block) -> bool:
+    """Its variable gets an empty one within the step, as at the end of a window of accumulation."""
+    users = (user for option in container.alternatives() for user in trace.users(option.identity))
+    names = {(bind.frame, bind.name) for bind in users if bind.op is Op.BIND}
+    return any(
+        (bind.frame, bind.name) in names and bind.base.op is Op.PACK and not bind.base.inputs
+        for bind in trace.all(Op.BIND)
+        if timeline.is_within(bind, step)
     )
+
+
+def _outermost(trace: Trace, container: Value) -> Value:
+    """A list that a dict makes on demand lives as long as that dict."""
+    puts = [user for user in trace.consumers(container) if user.name == "put"]
+    return puts[0].identity if puts and puts[0].block is container.block else container
 
 
 def _may_be_backpropagated(trace: Trace, holder: Value) -> bool:
     if any(pack.name == "clear" and pack.identity is holder.identity for pack in trace.all(Op.PACK)):
         return True  # a buffer that is emptied again, which does not grow either
+    if holder.name in ("setitem", "append") and _goes_back_into_a_model(trace, holder):
+        return True
     onward = reachable([holder], lambda value: [user for user in trace.users(value) if value in user.flows])
     return any(user.op is Op.BACKWARD for value in onward for user in trace.users(value))
+
+
+def _goes_back_into_a_model(trace: Trace, holder: Value) -> bool:
+    """State, or a pool of samples, as against a log."""
+    earlier = holder.inputs[0].alternatives() if holder.op is Op.MATH else []
+    return any(version.identity in trace.shared(_inputs_of_models) for version in (holder, *earlier))
+
+
+def _inputs_of_models(trace: Trace) -> set[Value]:
+    graph = graph_of(*(sink.loss for sink in trace.shared(sinks)))
+    given = (value for call in graph if call.op is Op.CALL and call.ref for value in call.args.all())
+    return {value.identity for value in history_of(*given)}
 
 
 def _handed_over(value: Value, backward: Value) -> Value:

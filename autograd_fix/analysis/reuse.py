@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from autograd_fix.analysis import facts, layers, leaves, optimizers, timeline
-from autograd_fix.analysis.trace import Trace, graph_of, reachable
+from autograd_fix.analysis.trace import Trace, graph_of, history_of, reachable
 from autograd_fix.analysis.values import Op, Value
 
 MOST_CALLS_APART = 4
@@ -39,11 +39,13 @@ def reuses(trace: Trace) -> list[Reuse]:
     found = []
     for index, second in enumerate(calls):
         for first in reversed(calls[max(index - MOST_CALLS_APART, 0) : index]):
-            onward = _after(first, graphs[second], second.inputs[0])
+            onward = _after(first, second, graphs[second])
             shared = [value for value in onward if value in graphs[first] and _saves_tensors(trace, value)]
             if (
                 not shared
                 or not _both_run(first, second)
+                or _may_detach_unseen(trace, second)
+                or _are_separate_outputs(shared, graphs[first], graphs[second])
                 or ("grad" in (first.name, second.name) and _is_partial(first, second))
             ):
                 continue
@@ -56,6 +58,8 @@ def reuses(trace: Trace) -> list[Reuse]:
                 and not value.leaf
                 and not layers.is_module(value)
             ]
+            if entries and all(entry.block.guesses() for entry in entries):
+                break  # state in one of several classes, which this loop may never be given
             # An input that lost its leaf, or a parameter that is not one, has a rule of its own.
             if not any(entry.identity in watched or leaves.is_optimised(trace, entry) for entry in entries):
                 steps = timeline.between(trace.all(Op.STEP), first, second)
@@ -79,6 +83,8 @@ def stale_weights(trace: Trace) -> list[StaleWeights]:
         steps = timeline.between(trace.all(Op.STEP), first, backward)
         if not steps or timeline.crossed_loop(first, backward) or not _both_run(first, backward):
             continue
+        if _may_detach_unseen(trace, backward):
+            continue
         calls = [
             value
             for value in optimizers.sure_graph(trace, backward.inputs[0])
@@ -101,15 +107,64 @@ def stale_weights(trace: Trace) -> list[StaleWeights]:
     return found
 
 
-def _after(first: Value, graph: dict[Value, None], loss: Value) -> dict[Value, None]:
-    """The graph, without what the branch of the first call set anew: there the other arm did not run."""
-    branches = {block.node for block in first.block.branches()}
+def _after(first: Value, second: Value, graph: dict[Value, None]) -> dict[Value, None]:
+    """The second call's graph, without the old values that a branch has probably replaced since the first."""
+    around_first = {block.node for block in first.block.branches()}
+    is_conditional = any(block.loops() for block in second.block.branches())
+
+    def is_reset(merge: Value) -> bool:
+        if merge.op is not Op.MERGE or merge.time < first.time:
+            return False
+        # Two branches of one loop may well be taken in the same passes.
+        is_in_step = is_conditional and isinstance(merge.node, ast.If) and merge.block.is_loop
+        is_a_guess = isinstance(merge.node, ast.Call)
+        return merge.node in around_first or is_in_step or is_a_guess or _holds_for_every_pass(merge)
 
     def inputs(value: Value) -> list[Value]:
-        is_reset = value.op is Op.MERGE and value.node in branches and value.time > first.time
-        return [source for source in value.flows if source in graph and not (is_reset and source.time < first.time)]
+        sources = [source for source in value.flows if source in graph]
+        if not is_reset(value):
+            return sources
+        this_pass = timeline.current_pass(value) if _holds_for_every_pass(value) else None
+        return [source for source in sources if source.time > first.time and timeline.is_within(source, this_pass)]
 
-    return reachable([loss], inputs) if branches else graph
+    return reachable([second.inputs[0]], inputs)
+
+
+def _holds_for_every_pass(merge: Value) -> bool:
+    """An `if` on a setting assigns on every pass or on none, and so never leaves the last pass's value."""
+    node = merge.node
+    if not isinstance(node, ast.If) or not merge.block.loops():
+        return False
+    arms = (block for source in merge.inputs for block in source.block.branches() if block.node is node)
+    test = next((block.subject for block in arms if block.subject), None)
+    loop = merge.block.loops()[0].node
+    binds = (value for value in (history_of(test) if test else ()) if value.op is Op.BIND)
+    return test is not None and all(block.node is not loop for bind in binds for block in bind.block.loops())
+
+
+def _may_detach_unseen(trace: Trace, second: Value) -> bool:
+    """A loss for another optimizer that shows no model of its own: a loss function out of sight holds that model."""
+    own = graph_of(second.inputs[0])
+    if all(value.name != "unseen_loss" for value in own):
+        return False
+    models = {value.ref for value in own if value.op is Op.WEIGHTS}
+    steps = trace.all(Op.STEP)
+    own_step = timeline.first_after(steps, second)
+    if own_step is None:
+        return False
+    optimizer = own_step.inputs[0]
+    earlier = timeline.last_before(steps, second, lambda step: not timeline.same_optimizer(step.inputs[0], optimizer))
+    trainer = earlier and timeline.last_before(timeline.backward_calls(trace), earlier)
+    return bool(trainer and models <= {value.ref for value in graph_of(trainer.inputs[0]) if value.op is Op.WEIGHTS})
+
+
+def _are_separate_outputs(shared: list[Value], *graphs: dict[Value, None]) -> bool:
+    """A model out of sight may detach between two of its results."""
+    taken = [
+        {value.ref for value in graph if value.name == "getitem" and value.inputs[0].base in shared} for graph in graphs
+    ]
+    is_unseen = all(value.op is Op.CALL and not layers.is_module(value.ref) for value in shared)
+    return is_unseen and all(taken) and taken[0].isdisjoint(taken[1])
 
 
 def _is_partial(first: Value, second: Value) -> bool:
@@ -137,6 +192,8 @@ def _both_run(first: Value, second: Value) -> bool:
 
 def _saves_tensors(trace: Trace, value: Value) -> bool:
     if value.op is Op.CALL and value.ref is not None:
+        if layers.may_be_weightless(value.ref):
+            return any(given.is_live for given in value.args.all())
         return optimizers.is_a_model(trace, value.ref) and not optimizers.is_held_fixed(trace, value.ref.identity)
     if value.op is not Op.MATH or value.name not in SAVING or not value.is_live:
         return False

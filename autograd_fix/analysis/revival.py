@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from autograd_fix.analysis import containers, facts, naming
+from autograd_fix.analysis import containers, facts, naming, optimizers
 from autograd_fix.analysis.liveness import Liveness, is_loss_call
+from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Grad, Kind, Op, Value
 
 CARRIERS = (Op.READ, Op.BIND, Op.MERGE, Op.PACK, Op.FLAG, Op.GATHER)
@@ -62,8 +63,9 @@ def _keeps_terms(value: Value, is_a_term: bool) -> bool:
 
 
 class Reviver:
-    def __init__(self, liveness: Liveness, trained: set[Value], *, lenient: bool) -> None:
-        self._liveness = liveness
+    def __init__(self, trace: Trace, trained: set[Value], *, lenient: bool) -> None:
+        self._trace = trace
+        self._liveness = trace.shared(Liveness)
         self._trained = trained  # the sources that get a gradient as the code stands
         self._lenient = lenient  # the whole loss is dead, so a value that is out of sight must be what was meant
         self._known: dict[tuple[Value, bool], Revival | None] = {}
@@ -125,6 +127,10 @@ class Reviver:
 
     def _had_a_graph(self, cut: Value, level: Grad, as_term: bool) -> bool:
         operand = cut.inputs[0]
+        if level is Grad.MAYBE and cut.library == "numpy":
+            # numpy refuses a graph, so what it is given has none, unless it comes from a model for certain.
+            sources = self._liveness.sources(operand)
+            return any(source.is_live or optimizers.is_a_model(self._trace, source) for source in sources)
         if level >= Grad.MAYBE or not level or operand.kind is Kind.ARRAY:
             return level >= Grad.MAYBE
         # Whatever has `.item()` is a tensor, and only a tensor with a graph is worth adding to a loss.
@@ -157,7 +163,7 @@ class Reviver:
         ranks = [self._rank(option) for option in options]
         return [option for option, rank in zip(options, ranks, strict=True) if rank == min(ranks)]
 
-    def _rank(self, option: Revival) -> tuple[bool, Cause, bool, bool]:
+    def _rank(self, option: Revival) -> tuple[bool, Cause, bool, bool, bool]:
         label = option.value.label
         is_trained = self._sources(option) <= self._trained
         is_unseen = any(step.value.op is Op.CALL and step.value.ref is None for step in option.walk())
@@ -165,6 +171,7 @@ class Reviver:
             self.is_fixed(option) or is_unseen,
             option.cause,
             naming.is_setting(label) or naming.is_data(label),
+            self._sources(option).isdisjoint(self._trace.shared(optimizers.optimised)),
             is_trained,
         )
 
@@ -172,9 +179,10 @@ class Reviver:
         return self._liveness.sources(*(lost for cut in option.first_cuts() for lost in lost_at(cut)))
 
     def is_fixed(self, option: Revival) -> bool:
-        models = [lost for cut in option.first_cuts() for lost in lost_at(cut) if lost.op is Op.WEIGHTS]
-        names = [model.name for model in models] or [source.label for source in self._sources(option)]
-        return bool(names) and all(map(naming.is_held_fixed, names))
+        weights = [lost for cut in option.first_cuts() for lost in lost_at(cut) if lost.op is Op.WEIGHTS]
+        models = [(each.name, each.ref) for each in weights] or [(each.label, each) for each in self._sources(option)]
+        copies = self._trace.shared(optimizers.reference_copies) - self._trained
+        return bool(models) and all(naming.is_held_fixed(name) or model in copies for name, model in models)
 
 
 def is_named_a_loss(value: Value) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autograd_fix.analysis import facts, timeline
-from autograd_fix.analysis.trace import Trace
+from autograd_fix.analysis.trace import Trace, reachable
 from autograd_fix.analysis.values import Op, Value
 
 ALIASES = frozenset({"view", "view_as", "squeeze", "unsqueeze", "permute", "transpose", "t"})
@@ -14,7 +14,9 @@ def saver_of(trace: Trace, write: Value) -> Value | None:
     for old in write.inputs[0].alternatives():
         while old.op is Op.MATH and not old.in_place and (old.name in ALIASES or _is_basic_slice(old)):
             old = old.inputs[0].base
-        if not old.is_live or old.block.grad_off:
+        if not old.is_live or old.block.grad_off or not _is_live_in_sight(old):
+            continue
+        if old.node is write.node or _is_of_some_passes(old, write):
             continue
         if old.op is Op.MATH and old.name in facts.SAVES_RESULT:
             return old
@@ -27,6 +29,22 @@ def saver_of(trace: Trace, write: Value) -> Value | None:
             ):
                 return user
     return None
+
+
+def _is_of_some_passes(made: Value, write: Value) -> bool:
+    """Under a condition in a loop that is over, such as an activation for every layer but the last."""
+    around = {block.node for block in write.block.loops()}
+    return any(loop.node not in around for block in timeline.conditions(made, write) for loop in block.loops())
+
+
+def _is_live_in_sight(value: Value) -> bool:
+    """Other than by way of a function that is out of sight, and may detach."""
+
+    def inputs(at: Value) -> list[Value]:
+        return [] if at.op is Op.CALL else [source for source in at.flows if source.is_live]
+
+    ends = (at for at in reachable([value], inputs) if not inputs(at))
+    return any(at.op is not Op.CALL or at.ref is not None for at in ends)
 
 
 def _is_basic_slice(value: Value) -> bool:

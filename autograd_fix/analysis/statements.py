@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 from autograd_fix.analysis import containers, expressions, names, naming, objects, tensors
 from autograd_fix.analysis.conditions import decide
 from autograd_fix.analysis.facts import GRAD_OFF
+from autograd_fix.analysis.state import Writes
 from autograd_fix.analysis.values import CONTAINERS, Arguments, Grad, Kind, Op, Value
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.tracer import Tracer
-
-LONGEST_UNROLLED = 6
 
 
 class Exit(IntEnum):
@@ -112,6 +111,8 @@ def _branch(tracer: Tracer, node: ast.stmt, arms: Sequence[Sequence[ast.stmt]], 
     outcomes = [
         tracer.tentatively(block, partial(run_body, tracer, arm)) for block, arm in zip(blocks, arms, strict=True)
     ]
+    if isinstance(node, ast.If) and test:
+        _note_none(tracer, node.test, test, [writes for _, writes in outcomes])
     earliest = min(left for left, _ in outcomes)
     tracer.join(node, [writes for left, writes in outcomes if left == earliest])
     tracer.interrupted += [writes for left, writes in outcomes if earliest < left < Exit.RAISE]
@@ -119,6 +120,18 @@ def _branch(tracer: Tracer, node: ast.stmt, arms: Sequence[Sequence[ast.stmt]], 
     if len(going_on) == 1 < len(arms) and isinstance(node, ast.If):
         tracer.block = going_on[0]  # the rest of the body only runs when this arm was taken
     return earliest
+
+
+def _note_none(tracer: Tracer, node: ast.expr, test: Value, arms: list[Writes]) -> None:
+    """After `if state is not None: state = state.detach()`, the state is detached or None, and not the old one."""
+    match node:
+        case ast.Compare(ops=[ast.Is() | ast.IsNot() as operator], comparators=[ast.Constant(value=None) as none]):
+            subject = test.inputs[0].inputs[0]
+            absent, present = arms if isinstance(operator, ast.Is) else arms[::-1]
+            for key in present.keys() - absent.keys():
+                old = tracer.store.get(key)
+                if old and key[1] == subject.name and old.base is subject.base:
+                    absent[key] = tracer.constant(none, None)
 
 
 def _if(tracer: Tracer, node: ast.If) -> Exit:
@@ -154,22 +167,17 @@ def resume_interrupted(tracer: Tracer, node: ast.AST, count: int) -> None:
 def _loop(tracer: Tracer, node: ast.For | ast.AsyncFor | ast.While) -> None:
     outer = tracer.block
     iterable = None if isinstance(node, ast.While) else tracer.evaluate(node.iter)
-    items = containers.exact_items(iterable) if iterable else None
     has_room = len(tracer.values) < tracer.most_values
-    if not (items and len(items) <= LONGEST_UNROLLED and has_room):
-        items = None
+    count = containers.few_passes(iterable) if iterable and has_room else 0
     # Inside a second pass one pass is enough, which keeps nested loops from costing 2 ** depth.
-    for index in range(len(items) if items else 1 if outer.repeated else 2):
+    runs_once = outer.repeated or (iterable and _is_range_of_one(iterable))
+    for index in range(count or (1 if runs_once else 2)):
         block = tracer.block = tracer.inner(node, index, iterable)
         block.repeated = outer.repeated or index > 0
         if isinstance(node, ast.While):
             block.subject, _ = decide(tracer, node.test)
         elif iterable:
-            item = (
-                containers.item(tracer, iterable, index, node.target)
-                if items
-                else containers.element(tracer, iterable, node.target)
-            )
+            item = containers.element(tracer, iterable, node.target, index if count else None)
             if (
                 item.grad is Grad.UNKNOWN
                 and not naming.is_loss(item.label)
@@ -177,11 +185,16 @@ def _loop(tracer: Tracer, node: ast.For | ast.AsyncFor | ast.While) -> None:
             ):
                 item.grad = Grad.DATA  # what a training loop runs over
             assign(tracer, node.target, item)
-        count = len(tracer.interrupted)
+        interrupted = len(tracer.interrupted)
         run_body(tracer, node.body)
-        resume_interrupted(tracer, node, count)
+        resume_interrupted(tracer, node, interrupted)
         tracer.block = outer
     run_body(tracer, node.orelse)
+
+
+def _is_range_of_one(iterable: Value) -> bool:
+    made = iterable.base
+    return made.name == "range" and [bound.constant for bound in made.inputs] in ([1], [0, 1])
 
 
 def _with(tracer: Tracer, node: ast.With | ast.AsyncWith) -> Exit:

@@ -145,7 +145,7 @@ def operation(state: State, node: ast.AST, name: str, args: Arguments, library: 
     inputs = args.all()
     if name in facts.METADATA:
         return state.make(Op.METADATA, Kind.NUMBER, node, inputs, name)
-    if name in facts.FACTORIES:
+    if name in facts.FACTORIES or (library == "torch" and "requires_grad" in args.named):
         return fresh(state, node, name, args, library or "torch")
     is_cast = name in ("to", "type", "astype") and any(
         value.label in facts.INTEGER_DTYPES | facts.INTEGER_CONSTRUCTORS for value in inputs[1:]
@@ -171,6 +171,8 @@ def call_method(state: State, node: ast.AST, name: str, args: Arguments) -> Valu
     if name == "new_tensor":
         rest = Arguments(args.positional[1:], {**args.named, "like": receiver})
         return construct(state, node, name, rest)
+    if name == "new" and receiver.kind is Kind.TENSOR:  # takes only the dtype and the device
+        return fresh(state, node, name, args)
     if name == "requires_grad_":
         return set_flag(state, node, name, receiver, args.get(1, "requires_grad"))
     if name in ("register_hook", "retain_grad"):

@@ -42,6 +42,8 @@ def split(loss: Value, liveness: Liveness) -> Terms:
 
 def _summands(value: Value, liveness: Liveness, elementwise: bool) -> list[Value]:
     carrying = [source for source in value.flows if liveness.level(source) >= Grad.UNKNOWN]
+    if value.op is Op.FLAG and value.leaf:
+        return []  # a new leaf that is there on purpose
     if value.op is Op.MERGE:
         return carrying  # a branch that detaches, beside one that does not, is a choice
     if value.op is Op.MATH and value.name in PRODUCTS:

@@ -51,6 +51,13 @@ def conditions(event: Value, given: Value) -> list[Block]:
     return [block for block in event.block.branches() if (block.node, block.arm) not in shared]
 
 
+def is_only_for_evaluation(value: Value) -> bool:
+    """Under `if not self.training`, or in the `else` of `if self.training`."""
+    arms = [(block.node, block.arm) for block in value.block.branches()]
+    tests = ((ast.unparse(node.test), arm) for node, arm in arms if isinstance(node, ast.If | ast.IfExp))
+    return any(test in (("not self.training", 0), ("self.training", 1)) for test in tests)
+
+
 def current_pass(value: Value) -> Block | None:
     return next((block for block in value.block.outward() if block.is_loop), None)
 

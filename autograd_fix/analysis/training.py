@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from autograd_fix.analysis import containers, naming
 from autograd_fix.analysis.facts import CLIPPERS
-from autograd_fix.analysis.values import Arguments, Frame, Grad, Kind, Op, Value
+from autograd_fix.analysis.values import CONTAINERS, Arguments, Frame, Grad, Kind, Op, Value
 
 if TYPE_CHECKING:
     from autograd_fix.analysis.tracer import Tracer
@@ -56,7 +56,8 @@ def call_method(tracer: Tracer, receiver: Value, name: str, args: Arguments, nod
     if name == "backward":
         is_tensor = receiver.kind in (Kind.TENSOR, Kind.NUMBER) or receiver.is_live or receiver.severed
         if first and not is_tensor and not naming.is_loss(receiver.label):
-            return backward(tracer, node, "framework", args)
+            is_a_loss = first.kind not in CONTAINERS or naming.is_loss(first.label)  # an agent's takes its rewards
+            return backward(tracer, node, "framework", args) if is_a_loss else None
         return backward(tracer, node, name, args.after(receiver)) if receiver.kind <= Kind.ARRAY else None
     if name == "manual_backward" and first:
         return backward(tracer, node, "framework", args)

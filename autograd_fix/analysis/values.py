@@ -131,6 +131,10 @@ class Block:
     def is_branch(self) -> bool:
         return isinstance(self.node, ast.If | ast.IfExp | ast.Match | ast.Try)
 
+    def guesses(self) -> list[Block]:
+        """The arms in which one of several possible callees is taken to be the one that runs."""
+        return [block for block in self.outward() if isinstance(block.node, ast.Call)]
+
     def loops(self) -> list[Block]:
         """The passes that this block is part of, innermost first, through calls too."""
         return [block for block in self.outward() if block.is_loop]

@@ -33,6 +33,9 @@ class Conversions:
     def remove(self, cut: Value) -> None:
         editor, node, operand = self._patch.at(cut), cut.node, cut.inputs[0]
         if cut.name == "autograd.grad":
+            flag = cut.args.get(4, "create_graph")
+            if flag and not isinstance(flag.node, ast.Constant):
+                raise NoRepair(f"`create_graph` is {quote(flag)}, which other calls may need to be false")
             editor.replace(node, syntax.rewrite_call(editor.text(node), keywords={"create_graph": "True"}))
             return
         span, inner = cut.span, operand.span

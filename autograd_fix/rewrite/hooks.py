@@ -86,15 +86,15 @@ class HookMove:
         editor, torch = self._caller, self._caller.qualified("torch")
         step = editor.indent_step(statement)
         output, parts, grads = (editor.fresh_name(name, statement) for name in ("gathered", "per_replica", "grads"))
-        is_optional = any(timeline.conditions(item.hook, self._call) for item in retained)
-        lines = [
-            f"for {output}, *{parts} in zip({outputs}, *{kept}):",
-            *[f"{step}if not {parts} or not {parts}[0].retains_grad:", f"{step * 2}continue"] * is_optional,
-            f"{step}{parts}.sort(key={torch}.Tensor.get_device)",
-            f"{step}{grads} = [t.grad.to({output}.device).flatten() for t in {parts}]",
-            f"{step}{output}.grad = {torch}.cat({grads}).view_as({output})",
-            f"{kept}.clear()",
+        body = [
+            f"{parts}.sort(key={torch}.Tensor.get_device)",
+            f"{grads} = [t.grad.to({output}.device).flatten() for t in {parts}]",
+            f"{output}.grad = {torch}.cat({grads}).view_as({output})",
         ]
+        if any(timeline.conditions(item.hook, self._call) for item in retained):
+            body = [f"if {parts}[0].retains_grad:", *(step + line for line in body)]
+        header = f"for {output}, *{parts} in zip({outputs}, *{kept}):"
+        lines = [header, *(step + line for line in body), f"{kept}.clear()"]
         editor.insert_after(statement, lines)
 
 

@@ -154,6 +154,8 @@ def _template(value: Value) -> str:
         return "float({})"
     if kinds == {Kind.TENSOR} and value.kind is Kind.UNKNOWN:
         return "{}.detach()"
+    if not kinds and any(at.block.grad_off for at in history):
+        return "{}.detach()"
     raise NoRepair(f"{quote(value)} is also read elsewhere, and the type that it has there is not clear")
 
 

@@ -71,3 +71,43 @@ def test_a_library_may_leave_the_clearing_to_its_users(files, rules):
     text = "def update(loss, optimizer):\n    loss.backward()\n    optimizer.step()\n"
     workspace = Workspace([Source(SCRIPT, text), *(Source(SCRIPT.with_name(name), "") for name in files)])
     assert [each.rule for each in findings_in(workspace, [SCRIPT])] == rules
+
+
+NETWORK = """\
+from torch import nn
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.mix(x).tanh()
+"""
+
+
+def test_a_model_may_take_the_name_of_its_own_module():
+    text = (
+        "import model\n\nmodel = model.Tagger()\nfor x in data:\n    (model(x) + model.mix.weight).sum().backward()\n"
+    )
+    workspace = Workspace([Source(SCRIPT, text), Source(SCRIPT.with_name("model.py"), NETWORK)])
+    assert findings_in(workspace, [SCRIPT]) == []
+
+
+def test_a_flag_that_callers_set_is_not_overridden():
+    (finding,) = findings("""\
+import torch
+
+
+def slope(y, x, again):
+    return torch.autograd.grad(y.sum(), x, create_graph=again)[0]
+
+
+def step(net, x):
+    x.requires_grad_()
+    y = net(x)
+    (y.pow(2).mean() + slope(y, x, False).pow(2).mean()).backward()
+""")
+    assert (finding.rule, finding.fixes) == ("missing-create-graph", ())
+    assert "`again`" in finding.why_no_fix

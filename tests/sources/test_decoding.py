@@ -55,6 +55,7 @@ def test_columns_count_characters(write_files, broken):
         (b"x = 1\nprint 'hello'\n", "line 2: this looks like Python 2"),
         (b"try:\n    pass\nexcept OSError, e:\n    print e\n", "Python 2"),
         (b"raise ValueError, 'no'\n", "Python 2"),
+        (b"y = y.cuda(async=True)\n", "torch now calls it `non_blocking`"),
         (b"mode = 0755\n", "Python 2"),
         (b"x = " + b"(" * 300 + b")" * 300, "nested too deeply"),
         (b"x = " + b"-" * 50_000 + b"1", "nested too deeply"),

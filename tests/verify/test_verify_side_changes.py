@@ -166,3 +166,36 @@ def test_a_repair_of_one_kind_may_not_upset_the_order_of_the_update(judge):
     backward, step = "        net(x).sum().backward()\n", "        optimizer.step()\n"
     assert judge(program, repair).verdict is Verdict.VERIFIED
     assert judge(program, repair, (backward + step, step + backward)).verdict is Verdict.REJECTED
+
+
+SWITCHED = """\
+import torch
+
+
+def train(model, loader, writer, args, limit=2.5):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for x in loader:
+        out = model(x)
+        if args.smooth:
+            penalty = out.abs().mean().item() * limit
+        else:
+            penalty = 0.0
+        optimizer.zero_grad()
+        (out.pow(2).mean() + penalty).backward()
+        optimizer.step()
+        writer.add_scalar("penalty", penalty)
+"""
+UNCUT = ("mean().item()", "mean()")
+
+
+def test_a_repair_has_to_hold_with_a_setting_switched(judge):
+    assert judge(SWITCHED, UNCUT, (", penalty)", ", float(penalty))")).verdict is Verdict.VERIFIED
+    verification = judge(SWITCHED, UNCUT, (", penalty)", ", penalty.item())"))
+    assert verification.verdict is Verdict.REJECTED
+    assert verification.reason.startswith("when `args.smooth` is false, the new code fails")
+
+
+def test_a_default_may_not_take_the_place_of_its_parameter(judge):
+    verification = judge(SWITCHED, ("mean().item() * limit", "mean() * 2.5"), (", penalty)", ", float(penalty))"))
+    assert verification.verdict is Verdict.REJECTED
+    assert verification.reason.startswith("with other values than the defaults")

@@ -11,6 +11,7 @@ import torch
 
 from . import oracles, second_opinions, side_changes
 from .assumptions import assumptions
+from .parallel import has_several_gpus
 from .plan import SIZE, Setting
 from .request import GRADIENT, HOOK, Request
 from .snippets import replay_data
@@ -27,6 +28,7 @@ GUESSES = [
     *(("real", (SIZE, width)) for width in (3, 2, 1)),  # colours, points, and one number a sample
 ]
 SECONDS_PER_WIDTH = 6.0
+DEVICE_QUESTIONS = frozenset({"index", "current_device"})
 
 
 def answer(request: Request, device: torch.device) -> dict[str, Any]:
@@ -91,4 +93,7 @@ def _with_cause(rejection: Outcome, trial: Trial) -> Outcome:
     alone = oracles.judge(Trial(trial.task, replace(trial.setting, replicas=1), trial.device))
     if alone.verdict != VERIFIED:
         return rejection
+    if not has_several_gpus(trial.device) and any(each.names & DEVICE_QUESTIONS for each in trial.task.new.changed):
+        reason = "it works on one device, but it tells replicas apart by their devices, and emulated ones share one"
+        return Outcome(INCONCLUSIVE, reason, reproduced=True)
     return replace(rejection, reason=f"it works on one device, but on two replicas {rejection.reason}")

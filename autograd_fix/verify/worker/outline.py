@@ -77,9 +77,10 @@ class Statement:
 
     @cached_property
     def key(self) -> str:
-        """Names the statement in both texts."""
+        """Names the statement in both texts, also when a repair moves it into a local function."""
         parts = self.header if self.children else [self.node]
-        return f"{self.scope}: {' '.join(map(plain_text, parts))}"
+        functions = [up.inner_scope for up in self.ancestors() if isinstance(up.node, FUNCTIONS)]
+        return f"{functions[-1] if functions else self.scope}: {' '.join(map(plain_text, parts))}"
 
     @cached_property
     def region(self) -> Region:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 EXITS = (ast.Return, ast.Continue, ast.Break)
+NO_SETTING = re.compile(r"__name__|training|grad_fn|requires_grad|ndim")
 LONG_LOOP = 12
 MAX_ITERATIONS = 200
 
@@ -37,9 +38,7 @@ def _tests_a_setting(test: ast.expr) -> bool:
             return _tests_a_setting(left) and (isinstance(other, str) or not isinstance(left, ast.Name))
         case ast.Subscript(slice=ast.Constant(value=str())):
             return True
-    return isinstance(test, ast.Name | ast.Attribute) and not re.search(
-        r"__name__|training|grad_fn|requires_grad|ndim", ast.unparse(test)
-    )
+    return isinstance(test, ast.Name | ast.Attribute) and not NO_SETTING.search(ast.unparse(test))
 
 
 class Steering:
