@@ -315,3 +315,11 @@ def test_the_repair_is_shown_unless_the_static_rules_are_off(program, watched, t
     (tmp_path / "pyproject.toml").write_text("[tool.autograd-fix]\nselect = []\n")
     (finding,) = watched(path).findings
     assert (finding.rule, finding.fix) == ("item-in-loss", None)
+
+
+def test_a_dead_loss_is_named_though_no_optimizer_steps(program, watched):
+    body = """
+        for step in range(3):
+            torch.tensor(F.mse_loss(model(x), y).item(), requires_grad=True).backward()
+    """
+    assert [finding.rule for finding in watched(program(body)).findings] == ["item-in-loss"]

@@ -78,6 +78,13 @@ def test_a_healthy_run_with_loader_workers_and_its_own_sitecustomize(cli, progra
 
 
 @pytest.mark.torch
+def test_one_step_shows_a_dead_term(cli, program):
+    program(CUT.format(steps=1))
+    done = cli("doctor", "--output-format", "concise", "python", "train.py")
+    assert f"train.py:{CUT_LINE}:36 item-in-loss" in done.stdout
+
+
+@pytest.mark.torch
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal to a process group")
 def test_ctrl_c_still_gives_the_report(program):
     program(CUT.format(steps=10**9))

@@ -94,3 +94,12 @@ def test_misuse_is_a_clear_error():
         autograd_fix.watch(steps=0)
     with autograd_fix.watch(), pytest.raises(autograd_fix.UsageError, match="already"), autograd_fix.watch():
         pass
+
+
+def test_an_interrupt_inside_the_observer_leaves_torch_as_it_was():
+    import torch
+
+    with pytest.raises(KeyboardInterrupt), autograd_fix.watch() as watch:
+        watch._session.evidence.guard.__enter__()
+        raise KeyboardInterrupt
+    assert torch._C._is_torch_function_enabled()

@@ -58,7 +58,11 @@ def _starved(evidence: Evidence) -> Iterator[Symptom]:
 
 
 def _dead_terms(evidence: Evidence) -> Iterator[Symptom]:
-    for cut, use in evidence.passes.dead_terms.items():
+    found = evidence.passes.dead_terms
+    if not evidence.steps:
+        optimized = sum({entry.bit for updates in evidence.optimizers for entry in updates.entries})
+        found = found | evidence.passes.dead_losses(optimized)
+    for cut, use in found.items():
         if cut.gradient_read or (cut in evidence.passes.weights and not use.whole):
             continue
         victims = _names(evidence, (entry for entry in evidence.ledger.parameters if entry.bit & cut.origins))

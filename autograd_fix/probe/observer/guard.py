@@ -21,14 +21,24 @@ class Guard:
 
     def __enter__(self) -> None:
         disabled = torch._C.DisableTorchFunction()
-        disabled.__enter__()
         self._open.setdefault(threading.get_ident(), []).append(disabled)
+        disabled.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        self._open[threading.get_ident()].pop().__exit__(None, None, None)
+        self._leave()
         if not isinstance(error, Exception):
             return False
         if len(self.errors) < _MOST_ERRORS:
             last = traceback.extract_tb(trace)[-1]
             self.errors[f"{type(error).__name__} in {last.name}, line {last.lineno}: {str(error)[:200]}"] = None
         return True
+
+    def release(self) -> None:
+        """Ctrl-C can strike while a block is entered or left, which would hide torch calls from every later mode."""
+        while self._open.get(threading.get_ident()):
+            self._leave()
+
+    def _leave(self) -> None:
+        blocks = self._open[threading.get_ident()]
+        blocks[-1].__exit__(None, None, None)
+        blocks.pop()

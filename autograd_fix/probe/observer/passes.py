@@ -203,6 +203,12 @@ class Passes:
         whole = any(use.whole for _, uses in self._undecided for use in uses)
         self.decide(-1 if whole else reached, reached)
 
+    def dead_losses(self, optimized: int) -> dict[Cut, Use]:
+        """Before any step says which parameters a loss is for. One that reaches nothing is for none."""
+        pending = (use for _, uses in self._undecided for use in uses)
+        whole = {use.trail.cut: use for use in pending if use.whole and use.trail.cut.origins & optimized}
+        return {trail.cut: whole[trail.cut] for trail in likeliest(use.trail for use in whole.values())}
+
     def _listener(self, node: Node, place: Place | None) -> Any:
         change = Change(place, node.name(), self.ledger.leaves_below(node))
 

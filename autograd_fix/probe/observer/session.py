@@ -80,6 +80,7 @@ class Session:
         self._trace(tracing)
 
     def close(self) -> None:
+        self._guard.release()
         self._trace(False)
         self._patches.undo()
         self._step = None
