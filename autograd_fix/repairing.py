@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from autograd_fix.checking import Checker
-from autograd_fix.errors import internal_error
+from autograd_fix.errors import UsageError, internal_error
 from autograd_fix.findings import Finding, Fix
 from autograd_fix.report.escaping import display_path
 from autograd_fix.sources.history import History, edits_between
-from autograd_fix.sources.settings import Configuration
+from autograd_fix.sources.settings import Configuration, find_rule
 from autograd_fix.sources.source import Source, SourceError
-from autograd_fix.sources.suppression import is_suppressed
+from autograd_fix.sources.suppression import ignored_names, is_suppressed
 from autograd_fix.sources.workspace import Workspace
 from autograd_fix.verify.verdict import Verdict, Verification, VerifierError
 
@@ -113,6 +113,8 @@ def prepare(site: Site, workspace: Workspace, finding: Finding, fix: Fix) -> Att
         left = site.checker.survey(new, site.starts, repairs=False)
     except SourceError as error:
         return Attempt(fix, workspace, obstacle=error.cause)
+    if obstacle := _misspelt_ignore(workspace, finding):
+        return Attempt(fix, new, obstacle=obstacle)
     history = History().then(changes)
     places = (history.origin(each.finding.span) for each in left if each.finding.rule == finding.rule)
     if any((place.path, place.start) == (finding.span.path, finding.span.start) for place in places):
@@ -128,6 +130,16 @@ def share_code(some: Sequence[Finding], others: Sequence[Finding]) -> bool:
         return {scope for claim in claims for scope in (*claim.chain, *claim.before, *claim.after)}
 
     return not scopes(some).isdisjoint(scopes(others))
+
+
+def _misspelt_ignore(workspace: Workspace, finding: Finding) -> str:
+    """The author meant to silence something here, and it may be this finding."""
+    try:
+        for name in ignored_names(workspace.read(finding.span.path), finding.span.start):
+            find_rule(name)
+    except UsageError as error:
+        return f"its ignore comment names an {error}"
+    return ""
 
 
 def _obstacle_in_file(checker: Checker, before: Source, after: Source, rule: str) -> str:

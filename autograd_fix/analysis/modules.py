@@ -75,6 +75,15 @@ class Module:
             return node
         return next(above for above in self.ancestors(node) if isinstance(above, ast.stmt))
 
+    def is_shown(self, node: ast.AST) -> bool:
+        """Whether an expression ends a notebook's cell, which then displays its value."""
+        statement = self.parents.get(node)
+        if self.path.suffix != ".ipynb" or not isinstance(statement, ast.Expr) or statement not in self.tree.body:
+            return False
+        index = self.tree.body.index(statement)
+        own, *following = (self.source.place(self.span(each).start).cell for each in self.tree.body[index : index + 2])
+        return own not in following
+
     def siblings(self, statement: ast.stmt) -> list[ast.stmt]:
         """The block of statements that holds this one."""
         parent = self.parents[statement]

@@ -12,6 +12,7 @@ from autograd_fix.checking import Checker
 from autograd_fix.cli.arguments import Request
 from autograd_fix.cli.progress import ProgressBar
 from autograd_fix.errors import UsageError
+from autograd_fix.probe.run_rules import RUN_RULES
 from autograd_fix.sources.decoding import decode
 from autograd_fix.sources.discovery import discover
 from autograd_fix.sources.limits import MAX_NOTEBOOK_BYTES
@@ -38,6 +39,8 @@ def gather(request: Request) -> Inputs:
     if output_file is not None and output_file.suffix in (".py", ".ipynb"):
         raise UsageError(f"--output-file is for the report, and would overwrite {output_file}")
     configuration = Configuration(request.select, request.ignore, request.exclude)
+    if request.select and set(request.select) <= RUN_RULES.keys():
+        raise UsageError(f"only a watched run shows `{request.select[0]}`. Use `autograd-fix doctor`")
     if stdin_filename is None and "-" not in paths:
         return Inputs(Checker(discover(map(Path, paths or ["."]), configuration)))
     if paths and paths != ["-"]:

@@ -187,7 +187,7 @@ class Comparison:
     def rows(self) -> Iterator[Row]:
         trials = (self.before, self.after)
         if self.before.failure or self.after.failure:
-            yield Row("program", *(trial.failure.partition(":")[0] or "runs" for trial in trials))
+            yield Row("program", *(trial.failure.partition(":")[0].partition(" (")[0] or "runs" for trial in trials))
         if self.before.first_losses or self.after.first_losses:
             yield Row(
                 "first loss", *(f"{each.first_losses[0]:.6g}" if each.first_losses else "none" for each in trials)

@@ -11,7 +11,7 @@ from autograd_fix.results import Report, Result, Status
 
 def summary(report: Report) -> list[str]:
     if not report.files_checked and not report.errors:
-        return ["No Python files or notebooks to check."]
+        return ["No Python files or notebooks to check. Excluded ones are left out, even when named."]
     parts = [count(len(report.findings), "finding") if report.findings else "no findings"]
     statuses = Counter(result.status for result in report.findings)
     if repaired := statuses[Status.REPAIRED]:

@@ -58,7 +58,7 @@ def outcome_lines(result: Result, width: int | None) -> Iterator[Text]:
         line = styled(("Written", "bold green"), f" to {', '.join(paths)}{unverified}.")
     elif result.reason:
         opening = "Not written:" if result.fix else "No automatic repair:"
-        line = styled((opening, "bold yellow"), f" {result.reason.rstrip('.')}.")
+        line = styled((opening, "bold yellow"), f" {result.reason.rstrip('.')}" + "." * (result.reason[-1] != "?"))
     if line:
         yield from wrapped(line, width or FILE_WIDTH, 2)
     yield from map(styled, result.advice.splitlines())  # unwrapped, so that a command can be copied

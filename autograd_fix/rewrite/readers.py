@@ -180,7 +180,8 @@ def is_harmless(trace: Trace, read: Value) -> bool:
     """Whether what is done with a value gives the same for a live tensor."""
     users = trace.users(read)
     if not users:
-        return not isinstance(read.module.parents.get(read.node), ast.Return | ast.Lambda)
+        is_returned = isinstance(read.module.parents.get(read.node), ast.Return | ast.Lambda)
+        return not is_returned and not read.module.is_shown(read.node)
     return all(_is_indifferent(trace, read, user) for user in users)
 
 
@@ -200,6 +201,8 @@ def _escapes(trace: Trace, container: Value, on_path: set[tuple[ast.AST, bool]])
     """Whether a container goes, whole, to code that expects the old items."""
     if container.op in (Op.BIND, Op.MERGE) or not isinstance(container.node, ast.expr):
         return False
+    if container.module.is_shown(container.node):
+        return True
     for user in _final_users(trace, container):
         is_reduced = user.library == "builtins" and user.name in ("sum", "min", "max")
         is_stored = user.op is Op.PACK and user.in_place and user.identity is not container.identity

@@ -47,6 +47,8 @@ def read_cells(path: Path, raw: str) -> list[str | None]:
 
 
 def _python_source(path: Path, number: int, cell: object) -> str | None:
+    if not isinstance(_field(cell, "cell_type"), str):
+        raise SourceError(path, f"not a notebook: cell {number} has no type")
     language = _field(cell, "metadata", "vscode", "languageId")
     if _field(cell, "cell_type") != "code" or language not in (None, "python"):
         return None

@@ -28,10 +28,19 @@ class _Statement:
 
 
 def is_suppressed(source: Source, offset: int, rule: str) -> bool:
+    return any(names is None or rule in names for names in _ignored(source, offset))
+
+
+def ignored_names(source: Source, offset: int) -> list[str]:
+    """What the comments on a statement list, which need not be the names of rules."""
+    return [name for names in _ignored(source, offset) for name in names or ()]
+
+
+def _ignored(source: Source, offset: int) -> list[list[str] | None]:
     if _MARK not in source.text or (statement := _statement_at(source, offset)) is None:
-        return False
+        return []
     directives = (match for comment in statement.comments for match in _DIRECTIVE.finditer(comment.string))
-    return any(match["rules"] is None or rule in re.split(r"[\s,]+", match["rules"]) for match in directives)
+    return [None if match["rules"] is None else re.findall(r"[^\s,]+", match["rules"]) for match in directives]
 
 
 def suppression_edit(source: Source, offset: int, rule: str) -> Edit:

@@ -79,6 +79,7 @@ def test_bad_files_get_one_line_each_and_the_rest_is_handled(cli, write_files, b
     ("line", "message"),
     [
         ("check --select item-in-los", "unknown rule `item-in-los`. Did you mean `item-in-loss`?"),
+        ("check --select zero-gradient", "only a watched run shows `zero-gradient`. Use `autograd-fix doctor`"),
         ("explain nope", "unknown rule `nope`. `autograd-fix explain` lists the rules"),
         ("check - a.py", "standard input cannot be checked together with other paths"),
         ("check --output-file train.py", "--output-file is for the report, and would overwrite train.py"),
@@ -185,3 +186,35 @@ def test_a_missing_device_is_an_error_and_nothing_is_written(cli, write_files, b
     assert done.returncode == 2
     assert "cuda:99" in done.stderr
     assert (folder / "train.py").read_text() == broken
+
+
+def test_a_misspelt_ignore_comment_holds_the_repair_back(cli, write_files, broken):
+    text = broken.replace(".item()", ".item()  # autograd-fix: ignore[item_in_loss]")
+    folder = write_files({"train.py": text})
+    done = cli("apply", "--yes", "--no-verify")
+    assert "unknown rule `item_in_loss`. Did you mean `item-in-loss`?" in " ".join(done.stdout.split())
+    assert (folder / "train.py").read_text() == text
+
+
+def test_a_cell_without_a_type_is_an_error(cli, write_files):
+    write_files({"n.ipynb": '{"cells": [1]}'})
+    done = cli("check")
+    assert done.returncode == 2
+    assert "n.ipynb: not a notebook: cell 1 has no type" in done.stderr
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("shown", "kept"), [("terms[-1]", "terms[-1].item()"), ("terms", "[value.item() for value in terms]")]
+)
+def test_a_cell_goes_on_showing_numbers(cli, write_files, shown, kept):
+    def notebook(loop, last):
+        cells = ["import torch\nmodel = torch.nn.Linear(2, 1)\nx = torch.ones(3, 2)", loop, last]
+        return json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
+
+    cut = "terms = [model(row).sum().item() for row in x]\ntorch.tensor(terms, requires_grad=True).sum().backward()"
+    whole = "terms = [model(row).sum() for row in x]\ntorch.stack(terms).sum().backward()"
+    folder = write_files({"n.ipynb": notebook(cut, shown), "half.ipynb": notebook(whole, shown)})
+    assert cli("verify", "n.ipynb", "half.ipynb").returncode == 1
+    cli("apply", "--yes", "n.ipynb")
+    assert (folder / "n.ipynb").read_text() == notebook(whole, kept)

@@ -191,7 +191,8 @@ class _Rewriter:
         site = self.program.sites[index]
         target = self.discarded_subject(node.value) if DISCARDED in site.inside | site.tolerated else None
         if target is None:
-            return ast.Expr(value)
+            may_be_shown = site.statement.path.endswith(".ipynb") and site.statement.parent is None
+            return ast.Expr(_runtime("shown", index, value) if may_be_shown else value)
         keep = ast.Assign([self.visit(_replace(target, ctx=ast.Store()))], _load("__result__"))
         return [_assign("__result__", value), ast.If(_runtime("keeps_result", index), [keep], [])]
 

@@ -22,7 +22,7 @@ from .outline import CUTS
 from .plan import SIZE, Form
 from .program import Site
 from .replacements import Layer, Optimizer
-from .request import DISCARDED, GRADIENT
+from .request import DISCARDED, FLAG, GRADIENT
 from .standin import StandIn
 
 if TYPE_CHECKING:
@@ -126,6 +126,8 @@ class Runtime:
         site = self.sites[index]
         name = type(site.node.ops[0]).__name__ if isinstance(site.node, ast.Compare) else site.name
         function = getattr(operator, f"__{'i' * isinstance(site.node, ast.AugAssign)}{OPERATORS[name]}__")
+        if FLAG in self.run.oracles and site.statement.changed and isinstance(operands[0], int | StandIn):
+            operands = tuple(map(_as_count, operands))  # a flag is worked out from plain numbers
         left, right = operands[0], operands[-1]
         if name == "Mod" and isinstance(site.statement.node, ast.If) and not isinstance(left, str | Tensor):
             # Whatever happens every so many steps has to happen in a loop of a few.
@@ -176,6 +178,12 @@ class Runtime:
 
     def keeps_result(self, index: int) -> bool:
         return self.run.forgiveness.covers(self.sites[index], DISCARDED)
+
+    def shown(self, index: int, value: Any) -> None:
+        """A bare expression at a notebook's top level."""
+        is_data = isinstance(value, float | np.number | np.ndarray | Tensor | list | tuple | dict)
+        if is_data and self.run.oracles == {GRADIENT} and not self.sites[index].name.endswith("_"):
+            self.run.observer.note("what a cell shows", value)
 
     def returned(self, index: int, value: Any) -> Any:
         self.run.training.returned(self.sites[index], value)
@@ -244,6 +252,12 @@ class Runtime:
             size = 2**31
         for item in self.run.steering.iterate(site, items, size, isinstance(iterable, range | itertools.count)):
             yield self._fit(site, site.node.target, item)
+
+
+def _as_count(operand: Any) -> Any:
+    """A threshold of 1 splits the few layers or epochs of a run."""
+    is_open = isinstance(operand, StandIn) and operand.form is None and operand.code is None
+    return 1 if is_open else operand
 
 
 def _raiser(error: Exception) -> Any:
