@@ -1,12 +1,13 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import naming, timeline
-from autograd_fix.analysis.diagnosis import Diagnosis, Repair, quote
+from autograd_fix.analysis import leaves, naming, timeline
+from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import Kind, Op, Value
 from autograd_fix.findings import Oracle, Tier
@@ -16,7 +17,55 @@ if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
 
 
+TOUCHES_GRADIENTS = re.compile(r"zero_|\.grad(?:\.data)?(?:\[.*\])?(?: *[-+*/]?=[^=]|\.\w+_\()|del .*\.grad")
+
+
 def find(trace: Trace) -> Iterator[Diagnosis]:
+    yield from _with_optimizers(trace)
+    if not trace.all(Op.ZERO_GRAD) and not trace.all(Op.STEP):
+        yield from _by_hand(trace)
+
+
+def _by_hand(trace: Trace) -> Iterator[Diagnosis]:
+    backwards = timeline.backward_calls(trace)
+    steps = {}
+    for write, gradient in leaves.steps_by_hand(trace):
+        backward, leaf = timeline.last_before(backwards, write), gradient.inputs[0].identity
+        loop = timeline.current_pass(backward) if backward else None
+        made = leaf.inputs[0].base.inputs[0].identity if leaf.name == "parameter" else leaf
+        if loop and loop.arm and timeline.is_within(write, loop) and loop.node not in _loop_nodes(made):
+            steps[write.statement] = write, gradient, backward
+    texts = (frame.module.source.text for frame in (*trace.frames, trace.root) if frame)
+    if not steps or any(map(TOUCHES_GRADIENTS.search, set(texts))):
+        return
+    writes, gradients, sinks = map(list, zip(*steps.values(), strict=True))
+    yield Diagnosis(
+        at=writes[0],
+        message=f"{quote(gradients[0])} is not cleared between steps, so each step applies all earlier gradients again",
+        tier=Tier.SAFE,
+        oracle=Oracle.UPDATE,
+        faults=writes,
+        sinks=sinks[:1],
+        story=[(sinks[0], "adds to the old gradients"), *((write, "applies the sum") for write in writes)],
+        repairs=[Repair("Clear the gradients on every step", partial(_clear_by_hand, writes, gradients))],
+    )
+
+
+def _loop_nodes(value: Value) -> set[object]:
+    return {loop.node for loop in value.block.loops()}
+
+
+def _clear_by_hand(writes: list[Value], gradients: list[Value], patch: Patch) -> None:
+    """After the last statement that reads any of the gradients."""
+    for write, gradient in zip(writes, gradients, strict=True):
+        editor, siblings = patch.at(write), write.module.siblings(write.statement)
+        if gradient.statement not in siblings:
+            raise NoRepair("the gradient is read in another block than the one that applies it")
+        last = [each for each in siblings if each is write.statement or ".grad" in editor.text(each)][-1]
+        editor.insert_after(last, [f"{editor.text(gradient.node)}.zero_()"])
+
+
+def _with_optimizers(trace: Trace) -> Iterator[Diagnosis]:
     by_optimizer: dict[Value, list[Value]] = {}
     for call in trace.all(Op.STEP):
         by_optimizer.setdefault(call.inputs[0].identity, []).append(call)
@@ -102,13 +151,14 @@ def _repair(step: Value, backwards: list[Value], patch: Patch) -> None:
 
 RULE = Rule(
     name="missing-zero-grad",
-    summary="An optimizer's gradients are never cleared between its steps.",
+    summary="Gradients are never cleared between steps.",
     explanation="""\
 Backward adds to `.grad`. Without `zero_grad()`, each step applies the sum of all gradients so far, and training
 drifts or diverges.
 
 The repair clears that optimizer's gradients once for each step. Where gradients are accumulated over several
-batches on purpose, it clears them after the step and keeps the window.""",
+batches on purpose, it clears them after the step and keeps the window. Descent that is written by hand, as
+`w -= lr * w.grad`, gets `w.grad.zero_()`.""",
     broken="""\
 import torch.nn.functional as F
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from autograd_fix.rule import Rule
 
 if TYPE_CHECKING:
     from autograd_fix.rewrite.patch import Patch
+
+FOLLOWS_A_STEP = re.compile(r"[\w.]*(?:sched\w*\.step|scaler\.update)\(.*\)")
 
 
 def find(trace: Trace) -> Iterator[Diagnosis]:
@@ -84,7 +87,12 @@ def _move_step(step: Value, backward: Value, patch: Patch) -> None:
     anchor = statement and timeline.lifted(statement, step.frame, step.statement)
     if anchor is None:
         raise NoRepair("the step and backward are in different blocks")
-    patch.at(step).move(step.statement, after=anchor)
+    siblings = step.module.siblings(step.statement)
+    skipped = siblings[siblings.index(step.statement) + 1 : siblings.index(anchor)]
+    # A scheduler or a scaler that followed the step has to go on following it.
+    followers = [each for each in skipped if FOLLOWS_A_STEP.fullmatch(ast.unparse(each))]
+    for moved in (step.statement, *followers):
+        patch.at(step).move(moved, after=anchor)
 
 
 RULE = Rule(

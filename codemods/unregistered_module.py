@@ -65,7 +65,7 @@ def _is_registered(trace: Trace, item: Value) -> bool:
     """Stored as an attribute, or given to anything that may register it."""
     for value in trace.values[item.identity.time :]:
         is_a_container = value.op is Op.PACK and value.identity.name.startswith(("Module", "Parameter"))
-        if value.op is Op.STORE:
+        if value.op is Op.STORE or value.name == "__init__":  # its own base class does not adopt it
             taken = list(value.inputs[1:])
         elif value.op is Op.NEW or (value.op is Op.CALL and value.ref is None) or is_a_container:
             taken = [inner for given in value.inputs for inner in (given, *containers.items_of(given))]

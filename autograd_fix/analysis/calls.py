@@ -287,6 +287,8 @@ def _unseen_parameter(tracer: Tracer, parameter: ast.arg, default: ast.expr | No
         value.kind = Kind.OPTIMIZER
     elif annotation == "Module" and not naming.is_criterion(parameter.arg):
         value.kind = Kind.LAYER
+    elif isinstance(frame.node, ast.stmt) and naming.holds_settings(parameter.arg, frame.module.lines_of(frame.node)):
+        value.grad = Grad.DATA
     else:
         value.kind = Kind.TENSOR if annotation.endswith("Tensor") else Kind.UNKNOWN
         is_predicted = naming.is_prediction(parameter.arg) or (is_first and value.grad is Grad.UNKNOWN)

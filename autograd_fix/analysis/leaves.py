@@ -83,3 +83,22 @@ def variable_of(value: Value) -> Value | None:
             return value
         value = value.inputs[0]
     return None
+
+
+def steps_by_hand(trace: Trace) -> list[tuple[Value, Value]]:
+    """Each write that moves a leaf by its own gradient, with that read of `.grad`."""
+    gradients = (gradient for gradient in trace.all(Op.GRAD) if gradient.inputs[0].leaf)
+    return [(write, gradient) for gradient in gradients for write in _applications(trace, gradient)]
+
+
+def _applications(trace: Trace, gradient: Value) -> list[Value]:
+    leaf = gradient.inputs[0]
+    uses = reachable([gradient], lambda at: () if _writes_to(at, leaf) else trace.users(at))
+    return [use for use in uses if _writes_to(use, leaf)]
+
+
+def _writes_to(write: Value, leaf: Value) -> bool:
+    if not (write.op is Op.MATH and write.in_place) and not (write.op is Op.STORE and write.name == "data"):
+        return False
+    target = write.inputs[0].identity
+    return (target.inputs[0].identity if target.op is Op.CUT and target.name == "data" else target) is leaf.identity

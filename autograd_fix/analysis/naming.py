@@ -30,6 +30,8 @@ _SETTING = _words("""
     args cfg config conf opts options hparams settings alpha beta gamma lambda lam lambd lmbda coef coeff factor scale
     eps epsilon lr rate temperature tau margin weight w n num size count steps epochs device dim strength decay
 """)
+_MAY_HOLD_SETTINGS = _words("params param opt hp hps hyp hyper hyperparams flags")
+_SURE_SETTING = r"""(?:\.|\[["'])(?:lr|learning_rate|(?:n_|num_|max_)?epochs|batch_size|weight_decay)\b"""
 _OPTIMIZER = _words("optimizer optimiser optim opt optimizers optimisers")
 _SCHEDULER = _words("scheduler schedule sched lr")
 _FIXED = _words("teacher target frozen ema momentum reference ref old pretrained fixed inference")
@@ -81,6 +83,11 @@ def is_data_set(name: str) -> bool:
 
 def is_setting(name: str) -> bool:
     return not _SETTING.isdisjoint(words(name))
+
+
+def holds_settings(name: str, code: str) -> bool:
+    """`params` may as well be weights and `opt` an optimizer, until the code takes a learning rate from them."""
+    return name in _MAY_HOLD_SETTINGS and bool(re.search(rf"\b{name}{_SURE_SETTING}", code))
 
 
 def is_optimizer(name: str) -> bool:

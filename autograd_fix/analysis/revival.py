@@ -154,7 +154,8 @@ class Reviver:
             return options[:1]
         others = [source for source in value.flows if all(source is not option.value for option in options)]
         # An operand that is out of sight may be the live one, and the cut value its weight or target.
-        if not self._lenient and any(self._liveness.level(source) is Grad.UNKNOWN for source in others):
+        has_unseen = any(self._liveness.level(source) is Grad.UNKNOWN for source in others)
+        if has_unseen and not self._lenient and not self._becomes_a_leaf(value):
             return []
         if value.name in ("div", "divide") and options[0].value is value.flows[0] and options[0].cause <= Cause.DETACH:
             return options[:1]
@@ -162,6 +163,11 @@ class Reviver:
             return options
         ranks = [self._rank(option) for option in options]
         return [option for option, rank in zip(options, ranks, strict=True) if rank == min(ranks)]
+
+    def _becomes_a_leaf(self, value: Value) -> bool:
+        """Then no operand gets a gradient, whichever was live."""
+        users = self._trace.users(value)
+        return bool(users) and all(user.op is Op.CUT and user.leaf for user in users)
 
     def _rank(self, option: Revival) -> tuple[bool, Cause, bool, bool, bool]:
         label = option.value.label

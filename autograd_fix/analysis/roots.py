@@ -16,6 +16,7 @@ from autograd_fix.analysis.tracer import Reach, trace_function, trace_script
 from autograd_fix.rule import Trigger
 
 BACKWARD = re.compile(r"backward\(|grad\((?:(?<=autograd\.grad\()|(?<=[ (]grad\())")
+CLOSURE = r"\.step\((?:closure=)?(?:self\.)?"
 STEP_FUNCTIONS = ("training_step", "compute_loss")
 CUT = re.compile(r"\.(?:item|tolist|numpy|detach|data)\b|[tT]ensor\(|float\(|Variable\(|Parameter\(|math\.")
 TORCH_WORDS = ("torch", "grad", ".step", ".backward")
@@ -67,7 +68,9 @@ def _recorded(trace: Trace, visited: set[ast.AST]) -> Trace:
 
 
 def _mention(names: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{'|'.join(sorted(names))})\(")
+    """A call, or a closure that is handed to an optimizer."""
+    any_name = f"(?:{'|'.join(sorted(names))})"
+    return re.compile(rf"\b{any_name}\(|{CLOSURE}{any_name}\)")
 
 
 def _call_name(definition: Definition) -> str:
@@ -110,10 +113,14 @@ def _imported_trainers(project: Project, module: Module) -> set[str]:
 def _callers_first(definitions: Sequence[Definition]) -> list[Definition]:
     if len(definitions) < 2:
         return list(definitions)
-    called = {name for item in definitions for name in set(re.findall(r"(\w+)\(", _body(item))) - {item.node.name}}
+    called = {name for item in definitions for name in _called_in(_body(item)) - {item.node.name}}
     return sorted(
         definitions, key=lambda item: (_call_name(item) in called, item.node.name == "forward", item.node.lineno)
     )
+
+
+def _called_in(code: str) -> set[str]:
+    return {*re.findall(r"(\w+)\(", code), *re.findall(rf"{CLOSURE}(\w+)\)", code)}
 
 
 def _may_return_a_loss(definition: Definition) -> bool:

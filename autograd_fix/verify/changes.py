@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autograd_fix import engine
+from autograd_fix.analysis.roots import calls_backward
 from autograd_fix.errors import UsageError
 from autograd_fix.findings import Claim, Finding, Oracle, Scope, Span, Tier
 from autograd_fix.rule import all_rules
@@ -26,6 +27,7 @@ class Change:
     new: Workspace  # the new texts, under the old paths
     paths: tuple[Path, ...]
     removed: tuple[Path, ...]
+    beside: tuple[Path, ...]  # unchanged files next to the changed ones
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ def read_change(old_path: Path, new_path: Path) -> Change:
             disk.read(path).parse()
         source.parse()
         texts.append(replace(source, path=path))
-    return Change(Workspace(added), Workspace(texts), tuple(source.path for source in texts), tuple(removed))
+    paths = tuple(source.path for source in texts)
+    folders = {path.parent for path in paths}
+    beside = tuple(path for path in pairs if path.parent in folders and path not in paths)
+    return Change(Workspace(added), Workspace(texts), paths, tuple(removed), beside)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -75,7 +80,8 @@ def faults_of(change: Change) -> Faults:
         outlines[path] = old, new
     changed = [each for pair in outlines.values() for outline in pair for each in outline.statements if each.changed]
     scopes = {Scope(Path(each.path), each.scope) for each in changed}
-    starts = [*change.paths, *(other for path in change.paths for other in engine.importers(change.old, path))]
+    importers = [other for path in change.paths for other in engine.importers(change.old, path)]
+    starts = [*change.paths, *importers, *_trainers_beside(change)[: engine.MOST_IMPORTERS]]
     found = _findings(change.old, starts, repairs=True)
     nearby = [each for each in found if _scopes(each, outlines) & scopes]
     remaining = {_identity(change.new, each): each for each in _findings(change.new, starts, repairs=False)}
@@ -91,6 +97,16 @@ def faults_of(change: Change) -> Faults:
     others = [each for each in found if each not in meant and units & set(map(_unit, _scopes(each, outlines)))]
     elsewhere = {_identity(change.old, each) for each in found if each not in meant and each not in others}
     return Faults(meant, others, [each for identity, each in remaining.items() if identity not in elsewhere])
+
+
+def _trainers_beside(change: Change) -> list[Path]:
+    """A training loop that is handed its model does not import it."""
+    trainers = []
+    for path in change.beside:
+        source = change.old.read(path)
+        if calls_backward(source.text) and source.compiles():
+            trainers.append(path)
+    return trainers
 
 
 def _unit(scope: Scope) -> Scope:

@@ -89,3 +89,22 @@ def test_bad_input_is_one_line_and_exits_2(cli, files, arguments, message):
     assert done.returncode == 2
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_a_training_loop_that_does_not_import_its_model_still_counts(cli, write_files):
+    model = """\
+from torch import nn
+class Ranker(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(8, 4)
+    def terms(self, users):
+        rows = self.table(users)
+        return rows.sum(-1).tanh().mean(), rows.norm().item()
+"""
+    loop = "def run(model, loader):\n    for users in loader:\n        fit, size = model.terms(users)\n"
+    loop += "        (fit + 0.1 * size).backward()\n"
+    repaired = model.replace(".item()", "")
+    write_files({"old/ranker.py": model, "new/ranker.py": repaired, "old/main.py": loop, "new/main.py": loop})
+    done = cli("verify", "old", "new")
+    assert done.returncode == 0, done.stdout

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from .differences import graph_of
 from .nested import leaves_of, mapped
 from .noise import noise
+from .outline import constants_in
 from .program import Site, root_name
 from .request import CARRIED, FLAG, GRADIENT, INPUT_GRADIENT, LEAF_WRITE, NUMPY, RAISES, RETAINED, TRAINED, UPDATE
 from .standin import StandIn, detached
@@ -72,7 +73,9 @@ class Forgiveness:
         oracles |= {oracle for oracle in (LEAF_WRITE, NUMPY) if self.covers(site, oracle)}
         if "numpy()" in str(error):
             return _on_detached if NUMPY in oracles or self.anywhere(INPUT_GRADIENT) else None
-        if "change requires_grad flags" in str(error) and self.anywhere(INPUT_GRADIENT):
+        is_revived = self.changed_gradient and GRADIENT in self.run.mode.forgiven
+        is_needless = is_revived and "True" in constants_in(site.statement)
+        if "change requires_grad flags" in str(error) and (is_needless or self.anywhere(INPUT_GRADIENT)):
             return lambda apply, operands: None
         if "leaf" in str(error) and "in-place" in str(error):
             if LEAF_WRITE in oracles:

@@ -141,6 +141,8 @@ class Operation:
             if refitted is not None:
                 return refitted
         code, batch = encode(run, key, operands)
+        if self.name == "item" and code is not None:
+            code = code.detach()
         if run.has_weight(key) and isinstance(self.function, nn.Module):
             code = with_weight(code, run.weight(key, site.subject))
         result = StandIn(run, key, self.name, code=code)

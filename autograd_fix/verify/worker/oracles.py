@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from . import gradient_oracle
 from .compare import Rules, first_difference
 from .differences import fingerprint, graph_of
 from .failure import is_autograd_error, summary
-from .ledger import Complaint
+from .ledger import UNCLIPPED, Complaint
 from .nested import leaves_of
 from .plan import Mode
 from .request import CLIP, EMPTY, FLAG, GRADIENT, HOOK, LEAF_WRITE, RAISES, RETAINED, TRAINED, UPDATE
@@ -154,7 +155,8 @@ def _update(trial: Trial, oracle: str) -> Outcome:
     may_drop = ledger.dropped_labels()
     new = trial.repaired.training.ledger.update_complaints(may_drop)
     outcome = _cured(trial, oracle, ledger.update_complaints(may_drop), new, "applies exactly the new gradients")
-    if outcome.reason == NO_FAULT or any(not each.called for each in trial.task.faults if not each.children):
+    is_bare = any(isinstance(each.node, ast.Expr) and not each.called for each in trial.task.faults)
+    if outcome.reason == NO_FAULT or is_bare:
         uncalled = _as_meant(trial, oracle)  # a method without its parentheses
         plain = trial.plain(oracle).training.ledger.update_complaints(may_drop)
         if uncalled.verdict != VERIFIED and plain - new:
@@ -181,7 +183,10 @@ def _clip(trial: Trial, oracle: str) -> Outcome:
         return broken
     if len(new.ever_clipped) != len(old.ever_clipped):
         return Outcome(REJECTED, "other tensors are clipped than before")
-    return _cured(trial, oracle, old.clip_complaints(), new.clip_complaints(), "applies clipped gradients")
+    complaints = old.clip_complaints()
+    if UPDATE in trial.task.oracles:  # a step that applies no gradient at all hides that none was clipped
+        complaints |= {Complaint(step.optimizer, UNCLIPPED) for step in old.steps if not step.applied}
+    return _cured(trial, oracle, complaints, new.clip_complaints(), "applies clipped gradients")
 
 
 def _held(value: Any, depth: int = 4) -> list[Tensor]:

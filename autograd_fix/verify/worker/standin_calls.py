@@ -83,6 +83,7 @@ def _training_method(run: Run, site: Site, receiver: StandIn, name: str, args: A
         scaler = receiver.members.setdefault(GradScaler, bound(run, GradScaler, "GradScaler")())
         return getattr(scaler, name)(*args[:1])
     steps = is_optimizer(receiver.name) and "sched" not in receiver.name.lower()
+    training.schedule_steps += name == "step" and "sched" in receiver.name.lower()
     if name == "zero_grad" and not steps and (receiver.role == "model" or f"{receiver.key}()" in run.plan.live):
         return training.zero_grad(receiver.parameters())
     if name == "zero_grad" or (name == "step" and (steps or receiver.key in run.plan.optimizers)):

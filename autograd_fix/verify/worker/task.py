@@ -111,6 +111,11 @@ class Task:
         syntax = {"Constant", "keyword", "Load", "Name", "Attribute"}
         return self.oracles == {GRADIENT} and changed <= CUTS | syntax
 
+    @cached_property
+    def keeps_rates(self) -> bool:
+        """Whether each step must find the same learning rates: no step was moved, and no group can be new."""
+        return TRAINED not in self.oracles and not any("step" in each.called for each in self.old.changed)
+
     def is_upstream(self, site: Site, callee: str) -> bool:
         """Whether a call merely supplies the operand of a fault, so that a stand-in could do as well."""
         holds_needed = any(each.scope.rpartition(".")[2] == callee for each in self.needed(self.old))
@@ -179,7 +184,7 @@ class Task:
         window = self.window(scope) if scope in self.watched else None
         if window is None or any(each.changed for each in statement.walk()) or isinstance(statement.node, ast.Return):
             return False
-        if _starts_a_collection(statement.node):
+        if _starts_a_collection(statement.node) or "__init__" in statement.called:
             return False
         if statement.called & {"zero_grad", "step"} and self.oracles != {GRADIENT}:
             return False

@@ -62,6 +62,7 @@ class Training:
         self.ledger = Ledger(is_needed=bool(run.oracles & {UPDATE, CLIP, TRAINED}))
         self.scale = 1.0
         self.leaf_writes = 0
+        self.schedule_steps = 0
 
     def tensors(self, given: Any) -> list[Tensor]:
         """The weights that a module, a stand-in or a collection of them stands for."""
@@ -270,11 +271,18 @@ class Training:
             is_compared = not self.run.oracles & {UPDATE, CLIP, TRAINED} and not self.run.mode.double
             gradients = [each.grad for each in applied if id(each) not in self.run.leaves.artificial]
             self.run.observer.note(f"the steps of {name}", _summed(gradients) if is_compared else None)
+            self._note_rates(name, optimizer)
             with torch.no_grad():
                 for parameter in self.parameters_of(optimizer, is_certain=True):
                     if parameter.grad is not None:  # even a step of zero makes older graphs stale, as a real one does
                         parameter.sub_(parameter.grad.tanh() * STEP_SIZE if is_compared else 0)
         return loss
+
+    def _note_rates(self, name: str, optimizer: Any) -> None:
+        self.run.observer.note(f"the number of scheduler steps before a step of {name}", self.schedule_steps)
+        if self.run.task.keeps_rates:
+            groups = optimizer.param_groups if isinstance(optimizer, Optimizer) else ()
+            self.run.observer.note(f"the learning rate of {name}", [group.get("lr") for group in groups])
 
     def wrote(self, tensor: Any) -> None:
         """A write into a leaf that has a gradient is a step made by hand."""
