@@ -90,3 +90,17 @@ def test_a_flag_that_is_worked_out_from_a_setting_is_not_rejected(judge):
                     p.require_grad = depth >= len(model.blocks) - stage
     """
     assert judge(program, ("require_grad", "requires_grad")).verdict is not Verdict.REJECTED
+
+
+def test_bad_sparse_indices_cost_no_verdict(judge):
+    program = """
+        import torch
+
+        def train(model, optimizer, loader):
+            edges = torch.sparse_coo_tensor(torch.tensor([[10**9], [10**9]]), torch.ones(1), (4, 4))
+            for x in loader:
+                (model(x) @ edges.to_dense()).mean().backward()
+                optimizer.step()
+    """
+    repair = "optimizer.step()\n", "optimizer.step()\n        optimizer.zero_grad()\n"
+    assert judge(program, repair).verdict is Verdict.VERIFIED

@@ -51,6 +51,8 @@ def serve(device_name: str | None) -> None:
     from .request import decode
 
     torch.set_num_threads(1)
+    # Stand-ins make bad indices, on which an unchecked sparse tensor crashes.
+    torch.sparse.check_sparse_tensor_invariants.enable()  # type: ignore[no-untyped-call]
     numpy.seterr(all="ignore")
     torch.ones(1, requires_grad=True).sum().backward()  # type: ignore[no-untyped-call]
     gc.freeze()
