@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autograd_fix.analysis import containers, layers, optimizers
+from autograd_fix.analysis import containers, layers
 from autograd_fix.analysis.diagnosis import Diagnosis, NoRepair, Repair, quote
 from autograd_fix.analysis.trace import Trace
 from autograd_fix.analysis.values import CONTAINERS, Kind, Op, Value
@@ -39,8 +39,8 @@ def find(trace: Trace) -> Iterator[Diagnosis]:
             for item in items
             if _is_trainable(item) and store.frame in item.identity.frame.stack() and not _is_registered(trace, item)
         ]
-        if not trace.shared(optimizers.optimised).isdisjoint(item.identity for item in lost):
-            continue  # as when each layer has an optimizer of its own
+        if any(_has_its_own_optimizer(trace, item) for item in lost):
+            continue
         if lost and not holder.identity.name.startswith(("Module", "Parameter")) and not _is_handled(trace, store):
             yield Diagnosis(
                 at=store,
@@ -76,6 +76,11 @@ def _is_registered(trace: Trace, item: Value) -> bool:
         if any(given.identity is item.identity for given in taken):
             return True
     return False
+
+
+def _has_its_own_optimizer(trace: Trace, layer: Value) -> bool:
+    makers = (made.frame.receiver for made in trace.all(Op.NEW) if made.kind is Kind.OPTIMIZER)
+    return any(maker and maker.identity is layer.identity for maker in makers)
 
 
 def _is_handled(trace: Trace, store: Value) -> bool:

@@ -104,3 +104,35 @@ def test_bad_sparse_indices_cost_no_verdict(judge):
     """
     repair = "optimizer.step()\n", "optimizer.step()\n        optimizer.zero_grad()\n"
     assert judge(program, repair).verdict is Verdict.VERIFIED
+
+
+def test_a_narrow_run_still_builds_its_module(judge):
+    program = """
+        import torch
+        from torch import nn
+
+        class Heads(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.heads = [nn.Linear(4, 1) for _ in range(2)]
+
+            def forward(self, x):
+                return [head(x).sum() for head in self.heads]
+
+        def train(loader):
+            for a in "0123456789" * 15:
+                for b in "0123456789" * 15:
+                    key = a + b
+            model = Heads()
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for x in loader:
+                loss = torch.tensor(model(x), requires_grad=True).sum()
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+    """
+    listed = "[nn.Linear(4, 1) for _ in range(2)]"
+    repairs = (listed, f"nn.ModuleList({listed})"), ("tensor(model(x), requires_grad=True)", "stack(model(x))")
+    verification = judge(program, *repairs)
+    assert verification.verdict is Verdict.VERIFIED, verification.reason
+    assert judge(program, repairs[1], (listed, f"tuple({listed})")).verdict is not Verdict.VERIFIED

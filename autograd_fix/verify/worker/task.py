@@ -186,6 +186,8 @@ class Task:
             return False
         if _starts_a_collection(statement.node) or "__init__" in statement.called:
             return False
+        if TRAINED in self.oracles and isinstance(statement.node, ast.Assign) and statement.called:
+            return False  # it may build the model or the optimizer
         if statement.called & {"zero_grad", "step"} and self.oracles != {GRADIENT}:
             return False
         old = statement if self.old.outlines[statement.path].by_node.get(statement.node) else statement.twin
