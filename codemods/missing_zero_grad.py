@@ -33,7 +33,7 @@ def _by_hand(trace: Trace) -> Iterator[Diagnosis]:
         backward, leaf = timeline.last_before(backwards, write), gradient.inputs[0].identity
         loop = timeline.current_pass(backward) if backward else None
         made = leaf.inputs[0].base.inputs[0].identity if leaf.name == "parameter" else leaf
-        if loop and loop.arm and timeline.is_within(write, loop) and loop.node not in _loop_nodes(made):
+        if loop and loop.arm and timeline.is_within(write, loop) and loop.node not in made.block.loop_nodes():
             steps[write.statement] = write, gradient, backward
     texts = (frame.module.source.text for frame in (*trace.frames, trace.root) if frame)
     if not steps or any(map(TOUCHES_GRADIENTS.search, set(texts))):
@@ -49,10 +49,6 @@ def _by_hand(trace: Trace) -> Iterator[Diagnosis]:
         story=[(sinks[0], "adds to the old gradients"), *((write, "applies the sum") for write in writes)],
         repairs=[Repair("Clear the gradients on every step", partial(_clear_by_hand, writes, gradients))],
     )
-
-
-def _loop_nodes(value: Value) -> set[object]:
-    return {loop.node for loop in value.block.loops()}
 
 
 def _clear_by_hand(writes: list[Value], gradients: list[Value], patch: Patch) -> None:
@@ -93,7 +89,7 @@ def _uncleared(trace: Trace, steps: list[Value]) -> Value | None:
     first, backwards = steps[0], timeline.backward_calls(trace)
     clearings = [call for call in trace.all(Op.ZERO_GRAD) if timeline.may_clear(trace, call, first.inputs[0])]
     # A clearing anywhere in a loop may depend on a count that two passes do not reach.
-    cleared_loops = {loop.node for call in clearings for loop in call.block.loops()}
+    cleared_loops = {node for call in clearings for node in call.block.loop_nodes()}
     for earlier, step in pairwise(steps):
         loop = timeline.crossed_loop(earlier, step)
         adds_up = timeline.last_before(backwards, earlier) and timeline.between(backwards, earlier, step)

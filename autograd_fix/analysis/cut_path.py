@@ -99,8 +99,7 @@ def is_stale(revival: Revival, sink: Sink, *, whole: bool = False) -> bool:
 
 
 def _repeats_without(sink: Sink, cut: Value) -> bool:
-    own = {block.node for block in cut.block.loops()}
-    return any(block.node not in own for block in sink.at.block.loops())
+    return not sink.at.block.loop_nodes() <= cut.block.loop_nodes()
 
 
 def _starts_a_gradient(value: Value) -> bool:

@@ -131,7 +131,8 @@ def _fixed(trace: Trace) -> set[Value]:
     for store in trace.all(Op.STORE):
         if layers.is_module(store.inputs[1]) and naming.is_held_fixed(store.name):
             models.add(store.inputs[1].identity)
-    return trace.shared(frozen) | {part for model in models for part in parts_of(trace, model)} - optimised(trace)
+    parts = {part for model in models for part in parts_of(trace, model)}
+    return trace.shared(frozen) | (parts - trace.shared(optimised))
 
 
 def optimised(trace: Trace) -> set[Value]:
@@ -140,7 +141,7 @@ def optimised(trace: Trace) -> set[Value]:
 
 def reference_copies(trace: Trace) -> set[Value]:
     """Of a model and its deep copy, the one that no optimizer holds: an anchor, a teacher or a target network."""
-    held, found = optimised(trace), set[Value]()
+    held, found = trace.shared(optimised), set[Value]()
     for copy in (made for made in trace.all(Op.NEW) if made.name == "deepcopy"):
         found |= parts_of(trace, copy.inputs[0]) if copy in held else {copy}
     return found - held

@@ -170,15 +170,14 @@ class Reviver:
         return bool(users) and all(user.op is Op.CUT and user.leaf for user in users)
 
     def _rank(self, option: Revival) -> tuple[bool, Cause, bool, bool, bool]:
-        label = option.value.label
-        is_trained = self._sources(option) <= self._trained
+        label, sources = option.value.label, self._sources(option)
         is_unseen = any(step.value.op is Op.CALL and step.value.ref is None for step in option.walk())
         return (
             self.is_fixed(option) or is_unseen,
             option.cause,
             naming.is_setting(label) or naming.is_data(label),
-            self._sources(option).isdisjoint(self._trace.shared(optimizers.optimised)),
-            is_trained,
+            sources.isdisjoint(self._trace.shared(optimizers.optimised)),
+            sources <= self._trained,
         )
 
     def _sources(self, option: Revival) -> set[Value]:

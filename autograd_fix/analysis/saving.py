@@ -33,7 +33,7 @@ def saver_of(trace: Trace, write: Value) -> Value | None:
 
 def _is_of_some_passes(made: Value, write: Value) -> bool:
     """Under a condition in a loop that is over, such as an activation for every layer but the last."""
-    around = {block.node for block in write.block.loops()}
+    around = write.block.loop_nodes()
     return any(loop.node not in around for block in timeline.conditions(made, write) for loop in block.loops())
 
 

@@ -139,6 +139,9 @@ class Block:
         """The passes that this block is part of, innermost first, through calls too."""
         return [block for block in self.outward() if block.is_loop]
 
+    def loop_nodes(self) -> set[ast.AST]:
+        return {block.node for block in self.loops()}
+
     def branches(self) -> list[Block]:
         return [block for block in self.outward() if block.is_branch]
 

@@ -103,7 +103,7 @@ def read_item(run: Run, site: Site, owner: Any, key: Any) -> Any:
             if error is run.signal:
                 raise
     result = Operation(run, site, operator.getitem, numpy=isinstance(owner, np.ndarray))(owner, key)
-    run.parallel.reshaped(owner.value if isinstance(owner, StandIn) else owner, result)
+    run.parallel.reshaped(owner, result)
     return result
 
 

@@ -88,7 +88,7 @@ def _tensor_method(run: Run, site: Site, receiver: Any, name: str, args: Args, k
         return result.clone()
     if name.endswith("_") and name != "requires_grad_":
         run.training.wrote(result)
-    run.parallel.reshaped(receiver.value if isinstance(receiver, StandIn) else receiver, result)
+    run.parallel.reshaped(receiver, result)
     return result
 
 

@@ -91,6 +91,7 @@ class Parallel:
                 self.run.call_from_library(module, args, kwargs)
 
     def reshaped(self, source: Any, result: Any) -> None:
+        source = source.value if isinstance(source, StandIn) else source
         if self.run.forgiveness.anywhere(HOOK) and isinstance(source, Tensor) and isinstance(result, Tensor):
             is_view = result._base is not None and result.numel() == source.numel()
             if result is not source and (is_view or source.numel() <= 2):

@@ -74,6 +74,9 @@ class Program:
             self.outlines[path] = Outline(path, self.texts[path])
         return self.outlines[path]
 
+    def changed_calls(self) -> set[str]:
+        return {name for each in self.changed for name in each.called}
+
     def statements_at(self, regions: Iterable[Region]) -> list[Statement]:
         found = (self.outline(region.path).statement_at(region) for region in regions)
         return list(dict.fromkeys(statement for statement in found if statement))

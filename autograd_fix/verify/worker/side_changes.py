@@ -132,14 +132,10 @@ def _drops_a_limit(task: Task, statement: Statement) -> bool:
     """A clamp or an epsilon acts only on values that a few steps on stand-ins may never reach."""
     if statement.children:
         return False
-    limits, new_limits = (any(map(LIMITS.fullmatch, each)) for each in (statement.called, _new_calls(task)))
+    limits, new_limits = (any(map(LIMITS.fullmatch, each)) for each in (statement.called, task.new.changed_calls()))
     fractions = {number for number in constants_in(statement) if not number.endswith(".0") and not number.isalnum()}
     new_numbers = {number for each in task.new.changed for number in constants_in(each)}
     return (limits and not new_limits) or bool(fractions - new_numbers)
-
-
-def _new_calls(task: Task) -> set[str]:
-    return {name for each in task.new.changed for name in each.called}
 
 
 def _origins(statement: Statement) -> dict[str, str]:

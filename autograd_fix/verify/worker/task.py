@@ -98,11 +98,11 @@ class Task:
 
     @cached_property
     def added_calls(self) -> set[str]:
-        return _changed_calls(self.new) - _changed_calls(self.old)
+        return self.new.changed_calls() - self.old.changed_calls()
 
     @cached_property
     def dropped_calls(self) -> set[str]:
-        return _changed_calls(self.old) - _changed_calls(self.new)
+        return self.old.changed_calls() - self.new.changed_calls()
 
     @cached_property
     def only_converts(self) -> bool:
@@ -218,10 +218,6 @@ class Task:
         if once or training_depth(function, self.old) != 0:
             return 2 if self.oracles & {CARRIED, DISCARDED} and training_depth(function, self.old) is None else 1
         return 4
-
-
-def _changed_calls(program: Program) -> set[str]:
-    return {name for each in program.changed for name in each.called}
 
 
 def _starts_a_collection(node: ast.stmt) -> bool:
