@@ -140,7 +140,8 @@ def test_a_helper_that_now_returns_a_tensor_needs_more_than_a_run(forking, progr
 
 
 def test_a_program_that_ignores_the_seed_is_not_blamed_on_the_repair(forking, program):
-    path = program("\n    y = y + float(np.random.default_rng().normal())" + BODY)
+    # Spread over orders of magnitude, so that two runs do not agree by chance.
+    path = program("\n    y = y + 10 ** np.random.default_rng().uniform(1, 9)" + BODY)
     found = judge(path, RIGHT)
     assert found.verdict is Verdict.INCONCLUSIVE
     assert "from run to run" in found.reason
