@@ -234,3 +234,47 @@ def test_clearing_a_discriminator_too_early_lets_the_generators_gradient_in(judg
     early = judge(program, ("opt_D.step()\n", "opt_D.step()\n" + clear))
     assert early.verdict is Verdict.REJECTED
     assert "computed for something else" in early.reason
+
+
+WARMED_UP = """\
+    import torch
+    from torch import nn
+
+
+    class Coder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Linear(4, 4)
+            self.beta = 0.0
+
+        def training_step(self, x):
+            code = self.net(x.log())
+            size = code.pow(2).mean().item()
+            return (code - x).abs().mean() + self.beta * size
+
+
+    def fit(batches, hooks):
+        coder = Coder()
+        optimizer = torch.optim.SGD(coder.parameters(), lr=0.1)
+        for x in batches:
+            loss = coder.training_step(x)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        hooks.after_epoch(coder)
+    """
+
+
+def test_a_term_whose_weight_starts_at_zero_is_judged_with_the_weight_raised(judge):
+    right = judge(WARMED_UP, (".item()", ""))
+    assert right.verdict is Verdict.VERIFIED
+    assert any("self.beta" in note for note in right.notes)
+    assert judge(WARMED_UP, (".item()", ".detach()")).verdict is Verdict.REJECTED
+    assert judge(WARMED_UP, (".item()", ""), ("+ self.beta", "- self.beta")).verdict is Verdict.REJECTED
+
+
+def test_a_loss_that_is_nan_on_the_first_stand_ins_is_no_evidence(judge):
+    program = WARMED_UP.replace(".item()", "").replace("            optimizer.zero_grad()\n", "")
+    result = judge(program, ("        loss.backward()", "        optimizer.zero_grad()\n        loss.backward()"))
+    assert result.verdict is Verdict.VERIFIED
+    assert "nan" not in str(result.rows)

@@ -23,6 +23,8 @@ def assumptions(trial: Trial) -> dict[str, Any]:
         notes.append(f"a stand-in took the place of what could not run at {_listed(list(run.excused))}")
     if trial.plan.steered:
         notes.append("branches were forced, so that every changed line ran")
+    if trial.setting.raised:
+        notes.append(f"a weight of 0 was raised, so that its term counts: {_listed(list(trial.setting.raised))}")
     if trial.device.type == "mps":
         notes.append("finite differences were taken on the CPU, as MPS has no float64")
     return {"ran": _ranges(run), "stand_ins": _stand_ins(run), "notes": notes}

@@ -76,6 +76,9 @@ def _search(task: Task, device: torch.device) -> tuple[Outcome, Trial]:
             continue
         started, trial = time.process_time(), Trial(task, setting, device)
         outcome = check(trial)
+        if outcome.progress is Progress.NO_FAULT_SHOWN and trial.reference and trial.reference.zero_weights:
+            trial = Trial(task, replace(setting, raised=tuple(sorted(trial.reference.zero_weights))), device)
+            outcome = check(trial)
         if outcome.verdict == VERIFIED:
             return second_opinions.rejection(trial) or (outcome, trial)
         if outcome.verdict == REJECTED:

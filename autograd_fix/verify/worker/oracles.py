@@ -73,6 +73,9 @@ def judge(trial: Trial) -> Outcome:
     for verdict in (REJECTED, INCONCLUSIVE):
         if failed := next((each for each in outcomes if each.verdict == verdict), None):
             return failed
+    if (firings := reference.training.firings) and not any(np.isfinite(each.value) for each in firings):
+        # NaN agrees with NaN whatever the repair did to it, so other stand-ins have to decide.
+        return Outcome(INCONCLUSIVE, "the loss is not finite on the stand-ins", progress=Progress.COMPARED)
     rows = [row for each in outcomes for row in each.rows]
     if GRADIENT not in trial.task.oracles and reference.training.firings and all(row[0] != "loss" for row in rows):
         values = (f"{run.training.firings[0].value:.4g}" for run in (reference, repaired))

@@ -38,6 +38,7 @@ class Setting:
     other_single: bool = False  # the second plausible shape for one-element tensors
     other_defaults: bool = False  # the default numbers of parameters and fields are changed
     switched: tuple[str, bool] | None = None  # a branch on a setting, and the arm that it is made to take
+    raised: tuple[str, ...] = ()  # weights of terms that are given another value where they are zero
     replicas: int = 1
 
     @property

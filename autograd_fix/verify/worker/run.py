@@ -69,6 +69,7 @@ class Run:
         self.covered: set[Statement] = set()
         self.failed: set[Statement] = set()
         self.doubts: list[str] = []
+        self.zero_weights: set[str] = set()
         self.excused: dict[str, str] = {}
         self.used: dict[str, StandIn] = {}
         self.instances: list[Any] = []

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from . import zero_weights
 from .access import Place, read_attribute, read_item
 from .calls import call, call_method
 from .nested import leaves_of
@@ -128,6 +129,8 @@ class Runtime:
         function = getattr(operator, f"__{'i' * isinstance(site.node, ast.AugAssign)}{OPERATORS[name]}__")
         if FLAG in self.run.oracles and site.statement.changed and isinstance(operands[0], int | StandIn):
             operands = tuple(map(_as_count, operands))  # a flag is worked out from plain numbers
+        if name == "Mult" and isinstance(site.node, ast.BinOp):
+            operands = tuple(zero_weights.factors(self.run, site, operands))
         left, right = operands[0], operands[-1]
         if name == "Mod" and isinstance(site.statement.node, ast.If) and not isinstance(left, str | Tensor):
             # Whatever happens every so many steps has to happen in a loop of a few.

@@ -204,7 +204,8 @@ class StandIn:
             return (item for item in self.settled())
         if self.code is not None:
             return iter(self.elements(len(self)))
-        return (self.element(index, distinct=False) for index in range(len(self)))
+        is_spread = self.key in self.run.plan.lengths  # into arguments, each of which has a form of its own
+        return (self.element(index, distinct=is_spread) for index in range(len(self)))
 
     def __next__(self) -> Any:
         return self.element(self.run.count(f"next {self.seed}"), distinct=False)
