@@ -60,6 +60,14 @@ def construct(tracer: Tracer, node: ast.AST, name: str, args: Arguments) -> Valu
     return value
 
 
+def pretrained_embedding(tracer: Tracer, node: ast.AST, name: str, args: Arguments) -> Value:
+    value = construct(tracer, node, name, args)
+    freeze = args.get(1, "freeze")
+    if freeze is None or freeze.constant is not False:
+        tracer.trace.frozen.add(value)
+    return value
+
+
 def has_weights(layer: Value) -> bool:
     made = layer.identity
     if isinstance(made.ref, Instance):

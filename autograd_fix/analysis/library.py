@@ -72,6 +72,8 @@ def _torch(tracer: Tracer, parts: list[str], args: Arguments, node: ast.AST) -> 
         value = tracer.computed(Op.MATH, Kind.UNKNOWN, node, name, given, given)
         value.args, value.library = args, "torch"
         return value
+    if area == "nn" and name == "from_pretrained":
+        return layers.pretrained_embedding(tracer, node, parts[-2], args)
     if name[0].isupper():
         return layers.construct(tracer, node, name, args) if area == "nn" else None
     if area == "nn" and "functional" not in parts and given and layers.is_model(given[0]):

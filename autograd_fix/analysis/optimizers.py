@@ -114,7 +114,8 @@ def _interchangeable(trace: Trace) -> set[Value]:
 
 def is_held_fixed(trace: Trace, source: Value) -> bool:
     """Frozen, put in eval mode, or named like a teacher."""
-    return source in trace.shared(_fixed) or naming.is_held_fixed(source.label)
+    says_so_itself = source.kind is Kind.LAYER and source.label == "from_pretrained"  # through `freeze`
+    return source in trace.shared(_fixed) or (naming.is_held_fixed(source.label) and not says_so_itself)
 
 
 def frozen(trace: Trace) -> set[Value]:

@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass
 from itertools import pairwise
 
-from autograd_fix.analysis import facts, layers, leaves, optimizers, timeline
+from autograd_fix.analysis import facts, layers, leaves, naming, optimizers, timeline
 from autograd_fix.analysis.trace import Trace, graph_of, history_of, reachable
 from autograd_fix.analysis.values import Op, Value
 
@@ -29,7 +29,7 @@ class Reuse:
         if loop is None or not self.steps:
             return []
         carried = [entry for entry in self.entries if timeline.crossed_loop(entry.base, entry) is loop]
-        return [entry for entry in carried if _feeds_a_model(entry, self.second)]
+        return [entry for entry in carried if _feeds_a_model(entry, self.second) or _is_a_recurrence(entry)]
 
 
 def reuses(trace: Trace) -> list[Reuse]:
@@ -198,6 +198,14 @@ def _saves_tensors(trace: Trace, value: Value) -> bool:
     if value.op is not Op.MATH or value.name not in SAVING or not value.is_live:
         return False
     return any(source.leaf for source in graph_of(value))
+
+
+def _is_a_recurrence(entry: Value) -> bool:
+    """An attribute that `forward` works out from its own last value, such as a membrane potential, and not a total."""
+    if entry.frame.name != "forward" or not isinstance(entry.node, ast.Attribute) or naming.is_loss(entry.name):
+        return False
+    steps = (value for value in graph_of(entry) if value.op is Op.MATH and value.name not in ("add", "sub"))
+    return any(value.op is Op.READ and value.node is entry.node for value in history_of(*steps))
 
 
 def _feeds_a_model(entry: Value, backward: Value) -> bool:

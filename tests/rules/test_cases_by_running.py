@@ -103,3 +103,10 @@ def test_apply_verifies_and_writes_every_repair(tmp_path):
     report = autograd_fix.apply(tmp_path, write=True, unsafe_fixes=True, device="cpu")
     assert len(report.findings) >= len(cases)
     assert [each.message for each in autograd_fix.check(tmp_path).findings] == []
+
+
+def test_a_total_that_forward_only_adds_to_is_not_detached_as_if_it_were_state(tmp_path):
+    copy, paths = copy_of(FIXTURES / "more_cases" / "rainfall-runoff-storage-carried" / "before", tmp_path)
+    model = copy / "bucket.py"
+    model.write_text(model.read_text("utf-8").replace("(1 - k) * water", "self.storage + k"), "utf-8")
+    assert [each.rule for each in findings_in(Workspace(), paths)] == ["backward-twice"]
