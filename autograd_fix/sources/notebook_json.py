@@ -47,10 +47,11 @@ def read_cells(path: Path, raw: str) -> list[str | None]:
 
 
 def _python_source(path: Path, number: int, cell: object) -> str | None:
-    if not isinstance(_field(cell, "cell_type"), str):
+    kind = _field(cell, "cell_type")
+    if not isinstance(kind, str):
         raise SourceError(path, f"not a notebook: cell {number} has no type")
     language = _field(cell, "metadata", "vscode", "languageId")
-    if _field(cell, "cell_type") != "code" or language not in (None, "python"):
+    if kind != "code" or language not in (None, "python"):
         return None
     source = _field(cell, "source")
     if isinstance(source, list) and all(isinstance(line, str) for line in source):

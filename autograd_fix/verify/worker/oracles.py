@@ -210,11 +210,10 @@ def untrained_tensors(run: Run) -> tuple[set[str], int]:
     """The trainable tensors in use that nothing would move, and the number in use."""
     training = run.training
     modules = [each for each in run.instances if isinstance(each, nn.Module)]
-    reached = [*training.reached.values(), *([] if training.optimizers else _held(modules))]
-    if GRADIENT in run.oracles:
-        # A cut hides the weights from the old code's backward, and gradients are made to start at stand-in data.
-        reached = [leaf for leaf in (*reached, *_held(modules)) if isinstance(leaf, nn.Parameter)]
-    used = {id(leaf): leaf for leaf in reached}
+    # A cut hides the weights from the old code's backward, and gradients are made to start at stand-in data.
+    has_cut = GRADIENT in run.oracles
+    reached = [*training.reached.values(), *(_held(modules) if has_cut or not training.optimizers else [])]
+    used = {id(leaf): leaf for leaf in reached if not has_cut or isinstance(leaf, nn.Parameter)}
     if training.optimizers:
         stepping = [each for each in training.optimizers if any(each is other for other in training.stepped)]
         held = [each for optimizer in stepping or training.optimizers for each in optimizer.parameters()]

@@ -82,8 +82,9 @@ def _training_method(run: Run, site: Site, receiver: StandIn, name: str, args: A
     if "scaler" in receiver.name.lower() and name in SCALER_METHODS:
         scaler = receiver.members.setdefault(GradScaler, bound(run, GradScaler, "GradScaler")())
         return getattr(scaler, name)(*args[:1])
-    steps = is_optimizer(receiver.name) and "sched" not in receiver.name.lower()
-    training.schedule_steps += name == "step" and "sched" in receiver.name.lower()
+    is_scheduler = "sched" in receiver.name.lower()
+    steps = is_optimizer(receiver.name) and not is_scheduler
+    training.schedule_steps += name == "step" and is_scheduler
     if name == "zero_grad" and not steps and (receiver.role == "model" or f"{receiver.key}()" in run.plan.live):
         return training.zero_grad(receiver.parameters())
     if name == "zero_grad" or (name == "step" and (steps or receiver.key in run.plan.optimizers)):
